@@ -1,0 +1,1 @@
+"""Fault diagnosis for manufacturing: is the process out of control, and why?"""

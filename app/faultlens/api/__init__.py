@@ -1,0 +1,1 @@
+"""HTTP: thin routes, errors, keys, and the pools that keep long work out of the serving process."""

@@ -1,0 +1,56 @@
+"""Putting the application together."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cache, partial
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from fastapi.staticfiles import StaticFiles
+
+from faultlens.api import diagnosis_routes, model_routes, service_routes
+from faultlens.api.guard import Guard
+from faultlens.api.problems import answer_errors_as_problems
+from faultlens.api.service import Service
+from faultlens.api.spec import build_spec
+from faultlens.settings import Settings
+
+_DESCRIPTION = """Is the process out of control, which measurements moved, and which parameter is to blame?
+
+**Fit** a model on rows from a good period, **train** it on labelled faults, then **score** new rows.
+The table goes in the body, and the options in the query. Only `"status": "in_control"` means good."""
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[dict[str, Service]]:
+    service = Service(Settings())
+    service.refresh_keys()
+    refresher = asyncio.create_task(service.keep_keys_fresh())
+    try:
+        yield {"service": service}
+    finally:
+        refresher.cancel()
+        service.close()
+
+
+def create_app() -> FastAPI:
+    """The application of one worker. `faultlens serve` has already prepared the database."""
+    app = FastAPI(
+        title="faultlens",
+        version=version("faultlens"),
+        description=_DESCRIPTION,
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        lifespan=_lifespan,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
+    # Not include_router, whose nested matching is paid for on every request.
+    for module in (diagnosis_routes, model_routes, service_routes):
+        app.router.routes.extend(module.router.routes)
+    app.mount("/static/swagger", StaticFiles(packages=[("fastapi_swagger", "resources")]))
+    app.add_middleware(Guard)
+    answer_errors_as_problems(app)
+    app.openapi = cache(partial(build_spec, app))  # type: ignore[method-assign]
+    return app

@@ -1,0 +1,94 @@
+"""Work that goes from bytes to bytes, and so can run in any process."""
+
+from functools import cache
+from typing import NamedTuple
+
+import msgspec
+
+from faultlens.api.bodies import JSON, Body
+from faultlens.api.cache import ModelCache
+from faultlens.model.activation import reason_to_wait
+from faultlens.model.answer import to_answer
+from faultlens.model.bundle import Bundle, LabelledRows
+from faultlens.model.evaluate import evaluate
+from faultlens.model.file import pack, unpack
+from faultlens.model.fit import fit
+from faultlens.model.flat import to_frame
+from faultlens.model.model import Model
+from faultlens.model.options import ActivateOptions, EvaluateOptions, FitOptions, ScoreOptions, TrainOptions
+from faultlens.model.train import keep_diagnoser, train
+from faultlens.store.database import Database
+from faultlens.store.models import ModelStore
+from faultlens.tables.wrappers import unwrap
+from faultlens.tables.write import write_table
+
+
+class Target(NamedTuple):
+    """A model, and the version that was active (or asked for) when the request arrived."""
+
+    url: str
+    name: str
+    version: int
+
+
+class Change(NamedTuple):
+    url: str
+    name: str
+    active: int | None  # when the request arrived
+
+
+@cache
+def _store(url: str) -> ModelStore:
+    return ModelStore(Database(url))
+
+
+@cache
+def _models(url: str) -> ModelCache:
+    return ModelCache(_store(url))
+
+
+def _add_version(change: Change, bundle: Bundle, options: ActivateOptions) -> bytes:
+    store, wait = _store(change.url), None
+    if options.activate is None and change.active is not None:
+        wait = reason_to_wait(bundle.model.report, store.load(change.name, change.active, Model).report)
+    added = store.add_version(change.name, bundle, options.activate is not False and not wait, change.active)
+    # The reason belongs to this answer, not to the version, which may be promoted later.
+    return msgspec.json.encode(msgspec.structs.replace(added, warnings=(*added.warnings, wait)) if wait else added)
+
+
+def run_fit(change: Change, body: Body, options: FitOptions) -> bytes:
+    bundle, store = fit(body.table(options), options), _store(change.url)
+    if change.active is not None:
+        earlier = store.load(change.name, change.active, Model)
+        bundle = keep_diagnoser(bundle, earlier, store.load(change.name, change.active, LabelledRows))
+    return _add_version(change, bundle, options)
+
+
+def run_train(change: Change, base: int, body: Body, options: TrainOptions) -> bytes:
+    table = body.table(options)
+    return _add_version(change, train(_store(change.url).load_bundle(change.name, base), table, options), options)
+
+
+def run_import(change: Change, body: Body, options: ActivateOptions) -> bytes:
+    return _add_version(change, unpack(unwrap(body.read(), body.content_type), Bundle, uploaded=True), options)
+
+
+def run_export(target: Target) -> bytes:
+    return pack(_store(target.url).load_bundle(target.name, target.version), compress=True)
+
+
+def run_evaluate(target: Target, body: Body, options: EvaluateOptions) -> bytes:
+    model = _models(target.url).load(target.name, target.version)
+    return msgspec.json.encode(evaluate(model, body.table(options), options, target.name, target.version))
+
+
+def score_with(model: Model, target: Target, body: Body, options: ScoreOptions, media_type: str) -> bytes:
+    explain_all = options.explain == "all" or media_type != JSON
+    verdicts, _ = model.score(body.table(options), {}, options, explain_all)
+    if media_type == JSON:
+        return msgspec.json.encode(to_answer(verdicts, target.name, target.version, options.top))
+    return write_table(to_frame(verdicts, [variable.name for variable in model.report.variables]), media_type)
+
+
+def run_score(target: Target, body: Body, options: ScoreOptions, media_type: str) -> bytes:
+    return score_with(_models(target.url).load(target.name, target.version), target, body, options, media_type)

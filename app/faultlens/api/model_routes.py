@@ -1,0 +1,100 @@
+"""Reading, promoting, archiving and moving models."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import Query, Request, Response
+from pydantic import Field
+
+from faultlens.api import jobs
+from faultlens.api.bodies import JSON, json_body, received
+from faultlens.api.paging import Page, PageOptions, page_of
+from faultlens.api.routing import Name, as_json, name_like, new_router
+from faultlens.api.service import service_of
+from faultlens.api.spec import answers, takes_file, takes_json
+from faultlens.model.options import ActivateOptions, VersionNumber, VersionOptions
+from faultlens.store.models import ModelVersion
+from faultlens.tables.options import Options
+
+router = new_router("Models")
+EXPORT_TYPE = "application/zip"
+
+
+class ModelListOptions(PageOptions):
+    archived: bool = Field(False, description="List the archived models instead.")
+
+
+class VersionListOptions(PageOptions, VersionOptions):
+    cursor: str | None = Field(None, pattern=r"^[0-9]{1,9}$", description="The `next` of the page before.")
+
+
+class Promotion(Options):
+    version: VersionNumber = Field(strict=True)
+
+
+@router.get("/models", responses=answers(Page[ModelVersion]))
+async def list_models(request: Request, options: Annotated[ModelListOptions, Query()]) -> Response:
+    """Each model's active version, by name."""
+    store = service_of(request).store
+    found = await asyncio.to_thread(store.list_models, options.cursor or "", options.limit + 1, options.archived)
+    return as_json(page_of(found, options.limit, lambda model: model.name))
+
+
+@router.get("/models/{name}", responses=answers(ModelVersion))
+async def read_model(request: Request, options: Annotated[VersionOptions, Query()], name: Name) -> Response:
+    """A version's variables, limits, Phase-I review and diagnoser."""
+    return as_json(await asyncio.to_thread(service_of(request).store.describe, name, options.version))
+
+
+@router.get("/models/{name}/versions", responses=answers(Page[ModelVersion]))
+async def list_versions(request: Request, options: Annotated[VersionListOptions, Query()], name: Name) -> Response:
+    """Every version, oldest first."""
+    store = service_of(request).store
+    if options.version:
+        found = [await asyncio.to_thread(store.describe, name, options.version)]
+    else:
+        found = await asyncio.to_thread(store.list_versions, name, int(options.cursor or 0), options.limit + 1)
+    return as_json(page_of(found, options.limit, lambda model: model.version))
+
+
+@router.put("/models/{name}/active", responses=answers(ModelVersion), openapi_extra=takes_json(Promotion(version=2)))
+async def promote(request: Request, options: Annotated[Options, Query()], name: Name) -> Response:
+    """Make a version the active one: promote it, roll back to it, or restore an archived model."""
+    service, promotion = service_of(request), await json_body(request, Promotion)
+    promoted = await asyncio.to_thread(service.store.activate, name, promotion.version)
+    await service.changed()
+    return as_json(promoted)
+
+
+@router.get("/models/{name}/export", responses=answers(None, files=[EXPORT_TYPE]))
+async def export_model(request: Request, options: Annotated[VersionOptions, Query()], name: Name) -> Response:
+    """One version as a portable file. It includes the rows that the version was fitted and trained on."""
+    service = service_of(request)
+    target = await service.target(name, options.version)
+    disposition = f'attachment; filename="{name}-v{target.version}.faultlens"'
+    content = await service.batches.run(jobs.run_export, target)
+    return Response(content, headers={"Content-Disposition": disposition}, media_type=EXPORT_TYPE)
+
+
+@router.post("/models/{name}/import", status_code=201, responses=answers(ModelVersion, 201), openapi_extra=takes_file())
+async def import_model(
+    request: Request, options: Annotated[ActivateOptions, Query()], name: Annotated[str, name_like("my-copy")]
+) -> Response:
+    """Add an exported file as a new version."""
+    service = service_of(request)
+    change = await service.begin_change(name)
+    async with received(request) as body:
+        answer = await service.learning.run(jobs.run_import, change, body, options)
+    await service.changed()
+    return Response(answer, 201, media_type=JSON)
+
+
+@router.delete("/models/{name}", status_code=204, responses=answers(None, 204))
+async def archive_model(
+    request: Request, options: Annotated[Options, Query()], name: Annotated[str, name_like("my-copy")]
+) -> Response:
+    """Take a model out of use. Its versions are kept, and promoting one restores it."""
+    service = service_of(request)
+    await asyncio.to_thread(service.store.archive, name)
+    await service.changed()
+    return Response(status_code=204)

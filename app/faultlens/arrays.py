@@ -1,0 +1,40 @@
+"""Array types, and the checks that keep a stored array from misleading a compiled kernel."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile a loop that serves one row and a batch alike, bit for bit.
+
+    Sums may be reordered so that they vectorise; NaN keeps its meaning.
+    """
+    options: dict[str, Any] = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+    return cast(_Function, numba.njit(cache=True, **options)(function))
+
+
+def require(condition: object, what: str) -> None:
+    """Kernels check no bounds, so fitted things check themselves when they are built or loaded."""
+    if not condition:
+        raise ValueError(f"inconsistent {what}")
+
+
+def require_floats(array: Floats, *shape: int, positive: bool = False) -> None:
+    require(array.dtype == np.float64 and array.shape == shape, "array shape")
+    require(array.flags.c_contiguous and (np.abs(array) < 1e150).all(), "array values")
+    require(not positive or (array > 1e-150).all(), "array values")
+
+
+def require_indices(array: Ints, *shape: int, below: int, lowest: int = 0) -> None:
+    require(array.dtype == np.int64 and array.shape == shape, "array shape")
+    require(array.flags.c_contiguous and ((array >= lowest) & (array < below)).all(), "array indices")

@@ -1,0 +1,1 @@
+"""Is the process out of control, and which measurements moved?"""

@@ -1,0 +1,35 @@
+"""Control limits for T²."""
+
+import numpy as np
+from scipy import special
+
+from faultlens.arrays import Floats
+
+
+def _odds_above(a: float | Floats, b: float | Floats, alpha: float) -> Floats:
+    """x / (1 − x) for the upper alpha point x of Beta(a, b), without the loss of 1 − x."""
+    return np.asarray(special.betainccinv(a, b, alpha) / special.betaincinv(b, a, alpha))
+
+
+def new_row_limits(variables: int, rows: float, alpha: float) -> Floats:
+    """p(m+1)(m−1) / (m(m−p)) · F(1−α; p, m−p), for p = 0 … variables present."""
+    present = np.maximum(np.arange(variables + 1.0), 1)
+    return (rows + 1) * (rows - 1) / rows * _odds_above(present / 2, (rows - present) / 2, alpha)
+
+
+def fitted_row_limits(variables: int, rows: float, alpha: float) -> Floats:
+    """(m−1)²/m · Beta(1−α; p/2, (m−p−1)/2): a fitted row pulls the estimate towards itself."""
+    present = np.maximum(np.arange(variables + 1.0), 1)
+    return np.asarray((rows - 1) ** 2 / rows * special.betainccinv(present / 2, (rows - present - 1) / 2, alpha))
+
+
+def held_out_limits(held_out_t2: Floats, variables: int, alpha: float) -> Floats:
+    """A prediction limit from T² values of rows that the estimate did not see.
+
+    The cube root of a χ²-like value is near normal (Wilson and Hilferty, 1931). With fewer
+    variables present, the mean of T² falls in proportion and its relative spread rises.
+    """
+    roots, rows = np.cbrt(held_out_t2), len(held_out_t2)
+    spread = -special.stdtrit(rows - 1, alpha) * np.sqrt(1 + 1 / rows) * roots.std(ddof=1)
+    share = np.maximum(np.arange(variables + 1.0), 1) / variables
+    return np.asarray(share * (roots.mean() + spread / np.sqrt(share)) ** 3)

@@ -1,0 +1,42 @@
+"""The chart for what never varied in Phase I: constants, and exact relations between columns."""
+
+from typing import ClassVar, Self
+
+import numpy as np
+
+from faultlens.arrays import Floats, Ints
+from faultlens.charts.baseline import BROKEN
+from faultlens.charts.chart import Chart, LimitMethod, PhaseOne, Reading, Rows
+from faultlens.charts.ram import Blame
+
+
+class Relations(Chart, frozen=True, tag="relations"):
+    """The largest break in units of its tolerance; 0 while everything holds. It takes no share of alpha."""
+
+    name: ClassVar[str] = "relations"
+
+    @classmethod
+    def fit(cls, phase1: PhaseOne, alpha: float, limit_method: LimitMethod) -> Self:
+        return cls(1.0, f"Exact in all {len(phase1.rows.values)} rows, so any change beyond rounding signals")
+
+    def score(self, rows: Rows, memory: Floats) -> Reading:
+        breaks = np.abs(rows.deviations[:, rows.baseline.free :])
+        return Reading(np.fmax.reduce(breaks, axis=1, initial=0) / BROKEN, np.full(len(breaks), self.limit))
+
+    def explain(self, rows: Rows, reading: Reading, picked: Ints, blame: Blame) -> None:
+        baseline, free = rows.baseline, rows.baseline.free
+        values, breaks = rows.values[picked], rows.deviations[picked, free:]
+        residuals = breaks * baseline.scale[free:]
+        blame.expected[:, free:] = values[:, free:] - residuals
+        moved_by_t2 = blame.flagged[:, :free].copy()
+        blame.flagged[:, free:] = broken = np.abs(breaks) > 0
+        for tied in np.flatnonzero(broken.any(axis=0) & baseline.relations.any(axis=1)):
+            # Any member of the relation may be the one that moved, unless T² has singled one out.
+            members = np.flatnonzero(baseline.relations[tied])
+            singled_out = moved_by_t2[:, members].any(axis=1)
+            for member in members:
+                at = broken[:, tied] & (moved_by_t2[:, member] | ~singled_out)
+                slope = baseline.relations[tied, member] / baseline.scale[member]
+                blame.d[at, member] = np.maximum(blame.d[at, member], breaks[at, tied] ** 2)
+                blame.expected[at, member] = values[at, member] + residuals[at, tied] / slope
+                blame.flagged[at, member] = True

@@ -1,0 +1,113 @@
+"""T² of a row, and of the row without some of its variables.
+
+With P the precision and u the deviations, T² = uᵀPu. Leaving variable j out lowers T² by
+(Pu)ⱼ² / Pⱼⱼ, and changes P by a rank-one term. A missing value and a variable that stepwise RAM
+has flagged are both left out this way, which equals using the covariance of the rest.
+
+The kernels share a file because Numba's cache notices a change only in a function's own file.
+"""
+
+import numpy as np
+
+from faultlens.arrays import Bools, Floats, Ints, kernel
+
+_CANCELS = 1e8  # subtracting a term this large leaves too few digits of the rest
+
+
+@kernel
+def _t2(u: Floats, whitening: Floats, pull: Floats) -> float:
+    """T² of a complete row. Writes Pu to `pull`, unless that is empty."""
+    pull[:] = 0.0
+    total = 0.0
+    for i in range(len(u)):
+        white = 0.0
+        for j in range(i + 1):
+            white += whitening[i, j] * u[j]
+        total += white * white
+        for j in range(min(i + 1, len(pull))):
+            pull[j] += whitening[i, j] * white
+    return total
+
+
+@kernel
+def _leave_out(j: int, done: int, precision: Floats, pull: Floats, diagonal: Floats, factors: Floats) -> float:
+    """Update Pu and P's diagonal for leaving out j, after `done` others. Returns the fall in T²."""
+    factor = factors[done]
+    for i in range(len(pull)):
+        factor[i] = precision[j, i]
+    for earlier in range(done):
+        weight = factors[earlier, j]
+        for i in range(len(pull)):
+            factor[i] -= weight * factors[earlier, i]
+    root = np.sqrt(max(factor[j], 1e-12))
+    step = pull[j] / root
+    for i in range(len(pull)):
+        factor[i] /= root
+        pull[i] -= factor[i] * step
+        diagonal[i] = max(diagonal[i] - factor[i] * factor[i], 1e-12)
+    return float(step * step)
+
+
+@kernel
+def _t2_of_present(
+    u: Floats, whitening: Floats, precision: Floats, pull: Floats, diagonal: Floats, factors: Floats
+) -> tuple[float, int]:
+    """T² over the values that are not NaN, and how many are left out."""
+    filled = np.empty(len(u))
+    for j in range(len(u)):
+        filled[j] = 0.0 if np.isnan(u[j]) else u[j]
+        diagonal[j] = precision[j, j]
+    total, done = _t2(filled, whitening, pull), 0
+    for j in range(len(u)):
+        if np.isnan(u[j]):
+            total -= _leave_out(j, done, precision, pull, diagonal, factors)
+            done += 1
+    return max(total, 0.0), done
+
+
+@kernel
+def t2_values(deviations: Floats, whitening: Floats, precision: Floats) -> tuple[Floats, Ints]:
+    """Each row's T², and the number of variables it rests on."""
+    free = len(whitening)
+    values, present = np.empty(len(deviations)), np.empty(len(deviations), np.int64)
+    pull, diagonal, factors = np.empty(free), np.empty(free), np.empty((free, free))
+    for row in range(len(deviations)):
+        u = deviations[row, :free]
+        total, left_out = _t2(u, whitening, pull[:0]), 0
+        if np.isnan(total):
+            total, left_out = _t2_of_present(u, whitening, precision, pull, diagonal, factors)
+        values[row], present[row] = total, free - left_out
+    return values, present
+
+
+@kernel
+def ram_terms(deviations: Floats, whitening: Floats, precision: Floats, limits: Floats) -> tuple[Floats, Floats, Bools]:
+    """For each value: signed z, the deviation that the others predict, and the stepwise flag.
+
+    Stepwise RAM flags the largest z², leaves that variable out, and repeats until the rest are
+    within `limits[variables left]`. Columns past the free ones keep their deviation as z.
+    """
+    free = len(whitening)
+    z, expected = deviations.copy(), np.zeros(deviations.shape)
+    flagged = np.zeros(deviations.shape, np.bool_)
+    u, pull, diagonal, factors = np.empty(free), np.empty(free), np.empty(free), np.empty((free, free))
+    for row in range(len(deviations)):
+        for j in range(free):
+            u[j] = deviations[row, j]
+        total, done = _t2_of_present(u, whitening, precision, pull, diagonal, factors)
+        for j in range(free):
+            if not np.isnan(u[j]):
+                z[row, j] = pull[j] / np.sqrt(diagonal[j])
+                expected[row, j] = u[j] - pull[j] / diagonal[j]
+        while done < free and total > limits[free - done]:
+            worst, largest = 0, -1.0
+            for j in range(free):
+                if not np.isnan(u[j]) and pull[j] * pull[j] / diagonal[j] > largest:
+                    worst, largest = j, pull[j] * pull[j] / diagonal[j]
+            flagged[row, worst], u[worst] = True, np.nan
+            if largest > _CANCELS and done < 16:
+                total, done = _t2_of_present(u, whitening, precision, pull, diagonal, factors)
+            else:
+                total -= _leave_out(worst, done, precision, pull, diagonal, factors)
+                done += 1
+    return z, expected, flagged

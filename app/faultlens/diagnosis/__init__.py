@@ -1,0 +1,1 @@
+"""Which process parameter is to blame?"""

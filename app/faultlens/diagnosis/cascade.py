@@ -1,0 +1,114 @@
+"""The published recipe (Kuo and colleagues): pruned Gini trees on RAM's d.
+
+The first tree says how many parameters are at fault. One tree for each count then names them,
+which makes three trees for the study's single faults and pairs.
+"""
+
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+
+from faultlens.arrays import Floats, Ints, require, require_indices
+from faultlens.charts.baseline import Baseline
+from faultlens.diagnosis.diagnoser import Evidence, Examples
+from faultlens.diagnosis.folds import assign_folds
+from faultlens.diagnosis.growing import grow, leaf_probabilities, pruned
+from faultlens.diagnosis.labels import faults_of
+from faultlens.diagnosis.signature_fit import fit_signatures
+from faultlens.diagnosis.tree import Bounds, Tree
+from faultlens.diagnosis.tree_diagnoser import TreeDiagnoser, leading_labels
+
+_COSTS_IN_ROWS = (8, 4, 2, 1, 0.5, 0)  # what a leaf must mend to stay; on a tie the smaller tree wins
+
+
+def _shares(tree: Tree, d: Floats, classes: Ints, width: int) -> Floats:
+    counts = np.zeros((len(tree.leaf_nodes), width))
+    np.add.at(counts, (tree.leaves(d), classes), 1)
+    return leaf_probabilities(tree, counts, borrowed=0.5)
+
+
+def _pruned_tree(d: Floats, classes: Ints, runs: Ints, width: int) -> tuple[Tree, Floats]:
+    """A tree at the pruning cost that cross-validates best, and the class shares of its leaves."""
+    folds, right = assign_folds(classes, runs), np.zeros(len(_COSTS_IN_ROWS))
+    for fold in np.unique(folds) if len(classes) > 1 else ():
+        seen = folds != fold
+        grown = grow(d[seen], classes[seen])
+        for at, cost in enumerate(_COSTS_IN_ROWS):
+            tree = pruned(grown, cost / seen.sum())
+            named = _shares(tree, d[seen], classes[seen], width).argmax(axis=1)
+            right[at] += (named[tree.leaves(d[~seen])] == classes[~seen]).sum()
+    tree = pruned(grow(d, classes), _COSTS_IN_ROWS[right.argmax()] / len(d))
+    return tree, _shares(tree, d, classes, width)
+
+
+class Cascade(TreeDiagnoser, frozen=True, kw_only=True, tag="cascade"):
+    """A leaf here is a leaf of the first tree together with one of the tree that it chose."""
+
+    name: ClassVar[str] = "cascade"
+    can_be_overruled: ClassVar[bool] = False
+
+    counting_tree: Tree
+    choices: Ints  # the naming tree for each leaf of the counting tree
+    naming_trees: tuple[Tree, ...]
+
+    @classmethod
+    def fit(cls, examples: Examples, effort: float = 1.0) -> Self:
+        d, classes, runs = examples.evidence.z**2, examples.classes, examples.evidence.runs
+        sizes = np.array([len(faults_of(label)) for label in examples.labels])[classes]
+        kinds = np.unique(sizes, return_inverse=True)[1]
+        counting_tree, kind_shares = _pruned_tree(d, kinds, runs, kinds.max() + 1)
+        naming = [
+            _pruned_tree(d[kinds == kind], classes[kinds == kind], runs[kinds == kind], len(examples.labels))
+            for kind in range(kinds.max() + 1)
+        ]
+        choices = kind_shares.argmax(axis=1)
+        # The chance that the count was wrong is spread evenly over the labels with another count.
+        label_kinds = np.zeros((kinds.max() + 1, len(examples.labels)))
+        label_kinds[kinds, classes] = 1
+        label_kinds /= label_kinds.sum(axis=1, keepdims=True)
+        probabilities = []
+        for shares, kind in zip(kind_shares, choices, strict=True):
+            named = shares[kind] * naming[kind][1]
+            otherwise = shares @ label_kinds - shares[kind] * label_kinds[kind]
+            probabilities.append(named + np.minimum(otherwise, 0.99 * named.max(axis=1, keepdims=True)))
+        leaf_labels, leading = leading_labels(np.concatenate(probabilities))
+        return cls(
+            labels=examples.labels,
+            signatures=fit_signatures(examples, with_pairs=False, effort=effort)[0],
+            leaf_labels=leaf_labels,
+            leaf_probabilities=leading,
+            counting_tree=counting_tree,
+            choices=choices,
+            naming_trees=tuple(tree for tree, _ in naming),
+        )
+
+    @cached_property
+    def _first_leaves(self) -> Ints:
+        return np.cumsum([0, *(len(self.naming_trees[choice].leaf_nodes) for choice in self.choices)])
+
+    def check(self, baseline: Baseline) -> None:
+        super().check(baseline)
+        require_indices(self.choices, len(self.counting_tree.leaf_nodes), below=len(self.naming_trees))
+        for tree in (self.counting_tree, *self.naming_trees):
+            tree.check(baseline.size, len(tree.leaf_nodes))
+        require(self._first_leaves[-1] == len(self.leaf_labels), "cascade")
+
+    def leaves(self, evidence: Evidence, deviations: Floats) -> Ints:
+        d = evidence.z**2
+        first = self.counting_tree.leaves(d)
+        second = np.array([tree.leaves(d) for tree in self.naming_trees])
+        return np.asarray(self._first_leaves[first] + second[self.choices[first], np.arange(len(d))])
+
+    def bounds(self, leaf: int) -> Bounds:
+        first = int(np.searchsorted(self._first_leaves, leaf, side="right")) - 1
+        bounds = self.counting_tree.bounds(first)
+        second = self.naming_trees[self.choices[first]].bounds(leaf - self._first_leaves[first])
+        for feature, (low, high) in second.items():
+            earlier = bounds.get(feature, (low, high))
+            bounds[feature] = max(low, earlier[0]), min(high, earlier[1])
+        return bounds
+
+    def condition(self, evidence: Evidence, feature: int, low: float, high: float) -> str:
+        limits = [f"over {low:g}"] * (low > -np.inf) + [f"at most {high:g}"] * (high < np.inf)
+        return f"d of {evidence.variables[feature]} is {' and '.join(limits)}"

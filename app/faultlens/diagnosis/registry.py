@@ -1,0 +1,11 @@
+"""Every diagnoser, the preferred one first. A new one is a file and a line here."""
+
+from typing import get_args
+
+from faultlens.diagnosis.cart import Cart
+from faultlens.diagnosis.cascade import Cascade
+from faultlens.diagnosis.diagnoser import Diagnoser
+
+AnyDiagnoser = Cart | Cascade
+
+DIAGNOSERS: dict[str, type[Diagnoser]] = {diagnoser.name: diagnoser for diagnoser in get_args(AnyDiagnoser)}

@@ -1,0 +1,202 @@
+"""Fault signatures: where each fault puts the measurements, and how widely they scatter there."""
+
+from functools import cached_property
+
+import numpy as np
+from msgspec import Struct
+from scipy.special import gammaln
+
+from faultlens.arrays import Bools, Floats, Ints, kernel, require, require_floats, require_indices
+from faultlens.charts.baseline import BROKEN
+
+UNKNOWN, OVERRULED = -1, -2
+_OVERRULING_ODDS = 3.0
+
+
+def bounded(deviations: Floats, free: int) -> Floats:
+    """Deviations as a diagnoser sees them. A tied variable holds or is broken; by how much has no scale."""
+    out = np.minimum(np.maximum(deviations, -1e5), 1e5)
+    if free < out.shape[1]:
+        out[:, free:] = np.sign(out[:, free:]) * BROKEN
+    return out
+
+
+class Signatures(Struct, frozen=True, dict=True):
+    """A mixture of Student-t clouds in whitened space. A label may have several.
+
+    Each cloud has its own variance along a few axes, and one variance in all other directions.
+    """
+
+    whitening: Floats  # (variables, variables): deviations → the space where typical scatter is 1
+    classes: Ints  # (clouds,) each cloud's label
+    weights: Floats  # (clouds,)
+    centers: Floats  # (clouds, variables)
+    axes: Floats  # (clouds, axes, variables), orthonormal or 0
+    variances: Floats  # (clouds, axes)
+    floors: Floats  # (clouds,) the variance off the axes
+    freedoms: Floats  # (clouds,) degrees of freedom
+    reach: float  # a row beyond this squared distance from every cloud is an unknown fault
+
+    def check(self, variables: int, labels: int) -> None:
+        require(self.variances.ndim == 2 and self.variances.size and self.reach > 0, "signatures")
+        clouds, axes = self.variances.shape
+        require_floats(self.whitening, variables, variables)
+        require_indices(self.classes, clouds, below=labels)
+        require_floats(self.centers, clouds, variables)
+        require_floats(self.axes, clouds, axes, variables)
+        require_floats(self.variances, clouds, axes, positive=True)
+        for values in (self.weights, self.floors, self.freedoms):
+            require_floats(values, clouds, positive=True)
+
+    @cached_property
+    def _corrections(self) -> Floats:
+        return 1 / self.variances - 1 / self.floors[:, None]
+
+    @cached_property
+    def _log_determinants(self) -> Floats:
+        along = np.log(self.variances / self.floors[:, None]).sum(axis=1)
+        return np.asarray(along + len(self.whitening) * np.log(self.floors))
+
+    @cached_property
+    def _log_peaks(self) -> Floats:
+        return self._peaks(self._log_determinants, len(self.whitening))
+
+    def _peaks(self, log_determinants: Floats, variables: int) -> Floats:
+        """Each cloud's weighted log density at its center."""
+        half = self.freedoms / 2
+        constants = gammaln(half + variables / 2) - gammaln(half) - variables / 2 * np.log(half)
+        return np.asarray(np.log(self.weights) + constants - log_determinants / 2)
+
+    def distances(self, deviations: Floats) -> Floats:
+        """Squared Mahalanobis distances of complete rows, (rows, clouds)."""
+        return _distances(deviations, self.whitening, self.centers, self.axes, self._corrections, self.floors)
+
+    def judge(self, deviations: Floats, leaves: Ints, named: Ints, rivals: Bools) -> Ints:
+        """Each complete row's leaf, or UNKNOWN or OVERRULED.
+
+        A leaf names a label and has a line of `rivals`: the clouds that its rows usually come from.
+        """
+        clouds = self.whitening, self.centers, self.axes, self._corrections, self.floors
+        densities = self.classes, self._log_peaks, self.freedoms
+        return _judge(deviations, *clouds, *densities, leaves, named, rivals, self.reach)
+
+    def posterior(self, deviations: Floats, labels: int) -> Floats:
+        """Each label's probability for complete rows, (rows, labels)."""
+        return self._posterior(self.distances(deviations), self._log_peaks, len(self.whitening), labels)
+
+    def posterior_with_gaps(self, deviations: Floats, labels: int) -> Floats:
+        """The same for one row with NaNs, which are integrated out; all 0 if it is beyond reach."""
+        gaps = np.isnan(deviations)
+        present = int((~gaps).sum())
+        offsets = self.whitening @ np.nan_to_num(deviations) - self.centers
+        # The missing directions, then the row itself: their Gram matrix under each cloud's precision.
+        vectors = np.concatenate(
+            [
+                np.broadcast_to(self.whitening.T[gaps], (len(offsets), gaps.sum(), len(gaps))),
+                offsets[:, None],
+            ],
+            1,
+        )
+        along = vectors @ self.axes.mT
+        gram = vectors @ vectors.mT / self.floors[:, None, None] + along * self._corrections[:, None] @ along.mT
+        block, links = gram[:, :-1, :-1], gram[:, :-1, -1:]
+        distances = np.maximum(gram[:, -1, -1] - (links.mT @ np.linalg.solve(block, links))[:, 0, 0], 0)
+        if distances.min() > self.reach * np.sqrt(present / len(gaps)):
+            return np.zeros(labels)
+        peaks = self._peaks(self._log_determinants + np.linalg.slogdet(block)[1], present)
+        return np.asarray(self._posterior(distances[None], peaks, present, labels)[0])
+
+    def _posterior(self, distances: Floats, peaks: Floats, variables: int, labels: int) -> Floats:
+        logs = peaks - (self.freedoms + variables) / 2 * np.log1p(distances / self.freedoms)
+        logs -= logs.max(axis=1, keepdims=True)
+        by_label = np.exp(np.maximum(logs, -60)) @ (self.classes[:, None] == np.arange(labels))
+        return np.asarray(by_label / by_label.sum(axis=1, keepdims=True))
+
+    def draw(self, count: int, random: np.random.Generator, widen: float = 1.0) -> tuple[Floats, Ints]:
+        """Simulated deviations, and the cloud that each came from."""
+        sizes = np.ceil(count * self.weights).astype(np.int64)
+        parts = []
+        for cloud, size in enumerate(sizes):
+            noise = random.standard_normal((size, len(self.whitening)))
+            root, axes = np.sqrt(self.floors[cloud]), self.axes[cloud]
+            noise = root * noise + (noise @ axes.T * (np.sqrt(self.variances[cloud]) - root)) @ axes
+            # A rounded count keeps the stream of random numbers the same when units change.
+            freedom = np.ceil(self.freedoms[cloud].round(6))
+            tails = np.sqrt(freedom / random.chisquare(freedom, (size, 1)))
+            parts.append(self.centers[cloud] + widen * tails * noise)
+        return np.concatenate(parts) @ np.linalg.inv(self.whitening).T, np.repeat(np.arange(len(sizes)), sizes)
+
+
+@kernel
+def _whiten(u: Floats, whitening: Floats, white: Floats) -> None:
+    for i in range(len(u)):
+        total = 0.0
+        for j in range(len(u)):
+            total += whitening[i, j] * u[j]
+        white[i] = total
+
+
+@kernel
+def _distance(white: Floats, cloud: int, centers: Floats, axes: Floats, corrections: Floats, floors: Floats) -> float:
+    total = 0.0
+    for j in range(len(white)):
+        total += (white[j] - centers[cloud, j]) ** 2
+    total /= floors[cloud]
+    for axis in range(axes.shape[1]):
+        along = 0.0
+        for j in range(len(white)):
+            along += axes[cloud, axis, j] * (white[j] - centers[cloud, j])
+        total += along * along * corrections[cloud, axis]
+    return max(total, 0.0)
+
+
+@kernel
+def _distances(
+    deviations: Floats, whitening: Floats, centers: Floats, axes: Floats, corrections: Floats, floors: Floats
+) -> Floats:
+    out, white = np.empty((len(deviations), len(centers))), np.empty(len(whitening))
+    for row in range(len(deviations)):
+        _whiten(deviations[row], whitening, white)
+        for cloud in range(len(centers)):
+            out[row, cloud] = _distance(white, cloud, centers, axes, corrections, floors)
+    return out
+
+
+@kernel
+def _judge(
+    deviations: Floats,
+    whitening: Floats,
+    centers: Floats,
+    axes: Floats,
+    corrections: Floats,
+    floors: Floats,
+    classes: Ints,
+    peaks: Floats,
+    freedoms: Floats,
+    leaves: Ints,
+    named: Ints,
+    rivals: Bools,
+    reach: float,
+) -> Ints:
+    outcomes, white = leaves.copy(), np.empty(len(whitening))
+    for row, leaf in enumerate(leaves):
+        _whiten(deviations[row], whitening, white)
+        nearest, own, rival = np.inf, -np.inf, -np.inf
+        # The other clouds are tried only for a row that is not typical of the leaf's own.
+        for usual in (True, False):
+            for cloud in range(len(centers)):
+                if rivals[leaf, cloud] == usual:
+                    distance = _distance(white, cloud, centers, axes, corrections, floors)
+                    density = peaks[cloud] - (freedoms[cloud] + len(white)) / 2 * np.log1p(distance / freedoms[cloud])
+                    nearest = min(nearest, distance)
+                    if classes[cloud] == named[leaf]:
+                        own = max(own, density)
+                    else:
+                        rival = max(rival, density)
+            if nearest <= min(reach, len(white) + 2.5 * np.sqrt(len(white))):
+                break
+        if nearest > reach:
+            outcomes[row] = UNKNOWN
+        elif rival > own + np.log(_OVERRULING_ODDS):
+            outcomes[row] = OVERRULED
+    return outcomes

@@ -1,0 +1,116 @@
+"""What the tree diagnosers share: a leaf gives the answer, and signatures say whether to trust it."""
+
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from faultlens.arrays import Bools, Floats, Ints, require, require_floats, require_indices
+from faultlens.charts.baseline import Baseline
+from faultlens.diagnosis.diagnoser import (
+    Diagnoser,
+    Diagnosis,
+    Evidence,
+    known_fault,
+    pattern_rule,
+    soften,
+    unknown_fault,
+)
+from faultlens.diagnosis.labels import faults_of
+from faultlens.diagnosis.signatures import OVERRULED, UNKNOWN, Signatures, bounded
+from faultlens.diagnosis.tree import Bounds
+
+_HAS_GAPS = -3
+_LABELS_A_LEAF = 12
+
+
+def leading_labels(probabilities: Floats) -> tuple[Ints, Floats]:
+    """Each leaf's most probable labels and their probabilities; the rest round to nothing."""
+    labels = np.argsort(-probabilities.round(9), axis=1, kind="stable")[:, :_LABELS_A_LEAF].copy()
+    return labels, np.maximum(np.take_along_axis(probabilities, labels, axis=1), 1e-9)
+
+
+def leaf_checks(labels: Ints, probabilities: Floats, signatures: Signatures, width: int) -> tuple[Ints, Bools]:
+    """The label that each leaf names, and the clouds that its rows are first compared with."""
+    plausible = np.zeros((len(labels), width), np.bool_)
+    np.put_along_axis(plausible, labels, probabilities >= 0.001, axis=1)
+    return labels[:, 0].copy(), np.ascontiguousarray(plausible[:, signatures.classes])
+
+
+class TreeDiagnoser(Diagnoser, frozen=True, kw_only=True):
+    can_be_overruled: ClassVar[bool]
+
+    signatures: Signatures
+    leaf_labels: Ints  # (leaves, a few), the most probable first
+    leaf_probabilities: Floats
+
+    def leaves(self, evidence: Evidence, deviations: Floats) -> Ints:
+        raise NotImplementedError
+
+    def bounds(self, leaf: int) -> Bounds:
+        raise NotImplementedError
+
+    def condition(self, evidence: Evidence, feature: int, low: float, high: float) -> str:
+        """One merged condition of a rule, in the user's variable names."""
+        raise NotImplementedError
+
+    def check(self, baseline: Baseline) -> None:
+        require(self.leaf_labels.ndim == 2 and self.leaf_labels.size and 0.1 < self.temperature < 100, "leaves")
+        require_indices(self.leaf_labels, *self.leaf_labels.shape, below=len(self.labels))
+        require_floats(self.leaf_probabilities, *self.leaf_labels.shape, positive=True)
+        require(all(map(faults_of, self.labels)) and self.leaf_probabilities.max() <= 1.001, "labels")
+        self.signatures.check(baseline.size, len(self.labels))
+
+    @cached_property
+    def _leaf_checks(self) -> tuple[Ints, Bools]:
+        return leaf_checks(self.leaf_labels, self.leaf_probabilities, self.signatures, len(self.labels))
+
+    @cached_property
+    def _answers(self) -> dict[int, Diagnosis]:
+        return {UNKNOWN: unknown_fault(self.name)}
+
+    def _outcomes(self, evidence: Evidence) -> tuple[Ints, Floats]:
+        deviations = bounded(evidence.deviations, evidence.baseline.free)
+        leaves = self.leaves(evidence, deviations)
+        judged = self.signatures.judge(deviations, leaves, *self._leaf_checks)
+        leaves = judged if self.can_be_overruled else np.where(judged == UNKNOWN, UNKNOWN, leaves)
+        if np.isnan(deviations.sum()):
+            leaves[np.isnan(deviations).any(axis=1)] = _HAS_GAPS
+        return leaves, deviations
+
+    def probabilities(self, evidence: Evidence) -> Floats:
+        leaves, deviations = self._outcomes(evidence)
+        out, known = np.zeros((len(leaves), len(self.labels))), np.flatnonzero(leaves >= 0)
+        out[known[:, None], self.leaf_labels[leaves[known]]] = self.leaf_probabilities[leaves[known]]
+        out[leaves == OVERRULED] = self.signatures.posterior(deviations[leaves == OVERRULED], len(self.labels))
+        return out
+
+    def diagnose(self, evidence: Evidence, memory: Floats) -> list[Diagnosis]:
+        leaves, deviations = self._outcomes(evidence)
+        answers = self._answers
+        return [
+            answers.get(leaf)
+            or (self._at_leaf(evidence, leaf) if leaf >= 0 else self._without_tree(evidence, deviations[row]))
+            for row, leaf in enumerate(leaves.tolist())
+        ]
+
+    def _at_leaf(self, evidence: Evidence, leaf: int) -> Diagnosis:
+        rule = [self.condition(evidence, feature, *limits) for feature, limits in self.bounds(leaf).items()]
+        self._answers[leaf] = known_fault(
+            self.name,
+            [self.labels[label] for label in self.leaf_labels[leaf]],
+            soften(self.leaf_probabilities[leaf], self.temperature),
+            rule or ["the measurements match the trained fault"],
+        )
+        return self._answers[leaf]
+
+    def _without_tree(self, evidence: Evidence, deviations: Floats) -> Diagnosis:
+        """For an overruled leaf, and for a row with gaps: guessing a split's value would feign certainty."""
+        if np.isnan(deviations.sum()):
+            probabilities = self.signatures.posterior_with_gaps(deviations, len(self.labels))
+        else:
+            probabilities = self.signatures.posterior(deviations[None], len(self.labels))[0]
+        if not probabilities.any():
+            return self._answers[UNKNOWN]
+        softened = soften(probabilities, max(self.temperature, 1))
+        return known_fault(self.name, self.labels, softened, pattern_rule(evidence, deviations))

@@ -1,0 +1,1 @@
+"""A frozen model: columns, charts and a diagnoser. Fit, train, score, evaluate, and its file."""

@@ -1,0 +1,86 @@
+"""The stored form of a model and its rows: a zip of one JSON document and NumPy arrays.
+
+It holds no pickle, so it opens under any library version, and opening it runs no code.
+"""
+
+import io
+import math
+import zipfile
+import zlib
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from faultlens.errors import BadInputError
+from faultlens.tables.limits import check_bytes
+
+FORMAT = 1
+_DOCUMENT = "faultlens.json"
+_ARRAY_TYPES = ("<f8", "<i8")
+_Stored = TypeVar("_Stored")
+
+
+class _Document(msgspec.Struct):
+    format: int
+    content: msgspec.Raw
+
+
+def pack(stored: msgspec.Struct, compress: bool = False) -> bytes:
+    """Equal content gives equal bytes, which lets versions share their rows."""
+    file, method = io.BytesIO(), zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+    with zipfile.ZipFile(file, "w") as archive:
+
+        def member(name: str) -> zipfile.ZipInfo:
+            info = zipfile.ZipInfo(name)
+            info.compress_type = method
+            return info
+
+        def save_array(array: Any) -> str:
+            name = f"arrays/{len(archive.filelist)}.npy"
+            with archive.open(member(name), "w") as entry:
+                np.lib.format.write_array(entry, np.ascontiguousarray(array), version=(1, 0), allow_pickle=False)
+            return name
+
+        content = msgspec.json.encode(stored, enc_hook=save_array)
+        archive.writestr(member(_DOCUMENT), msgspec.json.encode(_Document(FORMAT, msgspec.Raw(content))))
+    return file.getvalue()
+
+
+def _load_array(archive: zipfile.ZipFile, name: str) -> Any:
+    # Read whole, so that the checksum is verified and a false header cannot claim memory.
+    entry = io.BytesIO(data := archive.read(name))
+    np.lib.format.read_magic(entry)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(entry)
+    if dtype.str not in _ARRAY_TYPES or math.prod(shape) * dtype.itemsize != len(data) - entry.tell():
+        raise ValueError(f"{name} is not a whole array of numbers")
+    return np.frombuffer(data, dtype, offset=entry.tell()).reshape(shape).copy()
+
+
+def unpack(data: bytes, kind: type[_Stored], uploaded: bool = False) -> _Stored:
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            if uploaded:
+                check_bytes(sum(member.file_size for member in archive.infolist()), "The unpacked model")
+            document = msgspec.json.decode(archive.read(_DOCUMENT), type=_Document)
+            if document.format != FORMAT:
+                raise BadInputError(f"The model file has format {document.format}, from a newer faultlens. Upgrade.")
+            unread = set(archive.namelist())
+
+            def load(_: type, name: str) -> Any:
+                unread.remove(name)  # each array once, so the file's size bounds the memory
+                return _load_array(archive, name)
+
+            return msgspec.json.decode(document.content, type=kind, dec_hook=load)
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        LookupError,
+        ValueError,
+        EOFError,
+        RuntimeError,
+        OSError,
+    ) as error:
+        raise BadInputError(
+            f"The file is damaged, or is not a faultlens export ({str(error)[:200]}). Export the model again."
+        ) from None

@@ -1,0 +1,1 @@
+"""Bytes to named columns and back, for every route and format."""

@@ -1,0 +1,37 @@
+"""Parquet and Arrow."""
+
+import io
+from collections.abc import Callable
+
+import polars as pl
+
+from faultlens.errors import BadInputError
+from faultlens.tables.limits import check_shape
+from faultlens.tables.options import ReadOptions
+from faultlens.tables.table import FrameTable, Source, Table
+
+
+def _read(scan: Callable[[], pl.LazyFrame], name: str, options: ReadOptions) -> Table:
+    try:
+        lazy = scan()
+        check_shape(lazy.select(pl.len()).collect().item(), len(lazy.collect_schema()))
+        frame = lazy.collect()
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        cause = str(error).partition("\n")[0][:200]
+        raise BadInputError(f"The {name} file is damaged or cut short ({cause}). Write it again.") from None
+    # As text, times of every unit and zone take the same path as those in a CSV file.
+    frame = frame.with_columns(pl.selectors.datetime().dt.to_string("iso:strict"))
+    frame = frame.with_columns((pl.selectors.date() | pl.selectors.categorical()).cast(pl.String))
+    return FrameTable(tuple(frame.columns), frame, Source(options))
+
+
+def read_parquet(body: bytes, options: ReadOptions) -> Table:
+    return _read(lambda: pl.scan_parquet(io.BytesIO(body)), "Parquet", options)
+
+
+def read_arrow_file(body: bytes, options: ReadOptions) -> Table:
+    return _read(lambda: pl.scan_ipc(io.BytesIO(body)), "Arrow", options)
+
+
+def read_arrow_stream(body: bytes, options: ReadOptions) -> Table:
+    return _read(lambda: pl.read_ipc_stream(io.BytesIO(body)).lazy(), "Arrow", options)

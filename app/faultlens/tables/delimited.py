@@ -1,0 +1,135 @@
+"""CSV and its relatives."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+import polars as pl
+
+from faultlens.errors import BadInputError
+from faultlens.tables.layout import Layout, Line, find_layout, is_blank_line, is_footer, table_from_lines
+from faultlens.tables.limits import MAX_COLUMNS, MAX_NAME_LENGTH, check_shape
+from faultlens.tables.numbers import is_number
+from faultlens.tables.options import ReadOptions
+from faultlens.tables.table import SAMPLE_ROWS, FrameTable, Source, Table
+
+_SEPARATORS = "\t;|,"  # on a tie the earlier wins, since commas also stand inside numbers and names
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[\t;|, ]*[\r\n]', re.IGNORECASE)
+_LONGEST_LINE = MAX_COLUMNS * (MAX_NAME_LENGTH + 3)
+
+
+class _Reader:
+    """The lines of a text that are not blank, split into cells, and how far they reach."""
+
+    def __init__(self, text: str, separator: str, skip: int) -> None:
+        self.offset = 0
+        self._text = text
+        self._records = csv.reader(self._raw_lines(), delimiter=separator, skipinitialspace=True)
+        self._skip = skip
+
+    def _raw_lines(self) -> Iterator[str]:
+        while line := _LINE.match(self._text, self.offset, self.offset + _LONGEST_LINE + 1):
+            if line.end() - self.offset > _LONGEST_LINE:
+                check_shape(columns=max(map(line[0].count, _SEPARATORS)))
+                raise csv.Error(f"it is over the limit of {_LONGEST_LINE:,} characters")
+            self.offset = line.end()
+            yield line[0]
+
+    def __iter__(self) -> Iterator[Line]:
+        number = self._records.line_num + 1
+        try:
+            for cells in self._records:
+                if self._records.line_num > number and self.offset == len(self._text):
+                    self._check_quotes_close()
+                if number > self._skip and not is_blank_line(cells):
+                    check_shape(columns=len(cells) - 1)
+                    yield Line(number, cells)
+                number = self._records.line_num + 1
+        except csv.Error as error:
+            raise BadInputError(f"Line {number} cannot be read as CSV: {error}. Check its quotes.") from None
+
+    def _check_quotes_close(self) -> None:
+        if self._text.count('"') % 2:
+            raise csv.Error("a quote opens there and never closes")
+
+
+def _find_separator(text: str) -> str:
+    start = text[:65536]
+    present = [separator for separator in _SEPARATORS if separator in start]
+    if present == [","] or not present:
+        return "," if not _is_one_column_of_decimal_commas(start) else ";"
+
+    def fit(separator: str) -> tuple[bool, float, int]:
+        try:
+            lines = [line.cells for line in islice(_Reader(text, separator, 0), 40)]
+        except BadInputError:
+            return False, 0, 0
+        width = Counter(map(len, lines[len(lines) // 2 :])).most_common(1)[0][0] if lines else 0
+        rows = [cells for cells in lines if len(cells) >= width - 1 and len(cells) > 1]
+        # A wrong separator leaves the right one inside its cells.
+        others = [other for other in present if other != separator]
+        cells = [cell for row in rows[-5:] for cell in row[:100]]
+        unsplit = sum(any(other in cell for other in others) and not is_number(cell) for cell in cells)
+        return width > 1, -unsplit / max(len(cells), 1), len(rows)
+
+    return max(present, key=fit)
+
+
+def _is_one_column_of_decimal_commas(start: str) -> bool:
+    header, _, rest = start.partition("\n")
+    return "," not in header and "," in rest and all(map(is_number, rest.split()[:SAMPLE_ROWS][:-1] or rest.split()))
+
+
+def read_delimited(text: str, options: ReadOptions) -> Table:
+    if "\0" in text:
+        raise BadInputError("The body is not JSON, CSV, xlsx, Parquet or Arrow. Save it as one of them.")
+    check_shape(rows=max(text.count("\n"), text.count("\r")) - SAMPLE_ROWS)
+    stated = _SEPARATOR_LINE.match(text)
+    if stated and stated[1] in ' "\r':
+        raise BadInputError("Line 1 names a separator that cannot be used. Use a comma, semicolon, tab or bar.")
+    separator = stated[1] if stated else _find_separator(text)
+    check_shape(cells=text.count(separator))
+    source = Source(options, semicolons=separator == ";")
+    reader = _Reader(text, separator, skip=bool(stated))
+    remaining = iter(reader)
+    lines, ends = [], [0]
+    for line in islice(remaining, SAMPLE_ROWS):
+        lines.append(line)
+        ends.append(reader.offset)
+    layout = find_layout(lines, source)
+    if len(lines) == SAMPLE_ROWS and layout.first_row < SAMPLE_ROWS and separator.isascii():
+        frame = _regular_rows(text[ends[layout.first_row] :], separator, layout)
+        if frame is not None:
+            first = lines[layout.first_row].number
+            source.lines = range(first, first + frame.height)
+            return FrameTable(layout.header, frame, source)
+    return table_from_lines([*lines, *remaining], layout, source)
+
+
+def _regular_rows(text: str, separator: str, layout: Layout) -> pl.DataFrame | None:
+    """The rows at Polars' speed, if every line is one whole row. Any other file is read line by line."""
+    body = text.rstrip("\r\n").encode()
+    height = body.count(b"\n") + 1
+    if b'"' in body and f'{separator} "'.encode() in body:
+        return None
+    try:
+        frame = pl.read_csv(io.BytesIO(body), has_header=False, separator=separator, infer_schema=False)
+    except pl.exceptions.PolarsError:
+        return None
+    width = len(layout.header)
+    if frame.height != height or frame.width < width or is_footer(frame.row(-1)):
+        return None
+    # Polars pads a short line with nulls, which would shift its values into the wrong columns.
+    if frame.to_series(width - 1).has_nulls() and body.count(separator.encode()) != height * (frame.width - 1):
+        return None
+    if any(column.null_count() < height for column in frame.get_columns()[width:]):
+        return None
+    first = frame.to_series(0)
+    suspects = frame.filter((first.str.strip_chars() == "").fill_null(True) | (first == layout.header_cells[0]))
+    if any(is_blank_line(row) or [cell or "" for cell in row] == layout.header_cells for row in suspects.iter_rows()):
+        return None
+    return frame[:, :width]

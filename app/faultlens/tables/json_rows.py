@@ -1,0 +1,55 @@
+"""The four JSON spellings of a table."""
+
+from itertools import chain
+from operator import itemgetter
+from typing import Any
+
+import jiter
+
+from faultlens.errors import BadInputError
+from faultlens.tables.limits import MAX_ROWS, check_shape
+from faultlens.tables.options import ReadOptions
+from faultlens.tables.table import RowTable, Source, Table
+
+_SHAPES = 'Send {"observations": [{...}]}, a list of objects, one object, or {"columns": [...], "data": [[...]]}.'
+
+
+def parse_json(body: bytes) -> Any:
+    if len(body) > MAX_ROWS:
+        check_shape(rows=body.count(b"{") + body.count(b"[") - 3, cells=body.count(b","))
+    try:
+        return jiter.from_json(body, catch_duplicate_keys=True)
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            raise BadInputError(f"The JSON is nested deeper than the limit of 200 levels. {_SHAPES}") from None
+        raise BadInputError(f"The body is not valid JSON: {str(error)[:200]}.") from None
+
+
+def read_json(body: bytes, options: ReadOptions) -> Table:
+    document, source = parse_json(body), Source(options)
+    if isinstance(document, dict):
+        if "observations" in document:
+            document = document["observations"]
+        elif isinstance(document.get("columns"), list) and "data" in document:
+            return _from_columns(document["columns"], document["data"], source)
+    return _from_objects(document if isinstance(document, list) else [document], source)
+
+
+def _from_objects(objects: list[Any], source: Source) -> Table:
+    if set(map(type, objects)) - {dict}:
+        row = next(row for row, item in enumerate(objects) if not isinstance(item, dict))
+        raise BadInputError(f"Row {row} is not an object of named values. {_SHAPES}")
+    names = tuple(dict.fromkeys(chain.from_iterable(objects)))
+    check_shape(len(objects), len(names))
+    if len(names) > 1 and min(map(len, objects)) == len(names):
+        return RowTable(names, list(map(itemgetter(*names), objects)), source)
+    return RowTable(names, [list(map(item.get, names)) for item in objects], source)
+
+
+def _from_columns(names: list[Any], rows: Any, source: Source) -> Table:
+    if not isinstance(rows, list) or not all(isinstance(name, str | int) for name in names):
+        raise BadInputError(f'"columns" must list names, and "data" must list rows. {_SHAPES}')
+    for row, cells in enumerate(rows):
+        if not isinstance(cells, list) or len(cells) != len(names):
+            raise BadInputError(f'Row {row} of "data" is not a list of {len(names)} values, one for each column.')
+    return RowTable(tuple(map(str, names)), rows, source)

@@ -1,0 +1,26 @@
+"""The stated limits on a table. Each is checked before the work that it bounds."""
+
+from faultlens.errors import TooLargeError
+
+MAX_BODY_BYTES = 768 * 2**20
+MAX_ROWS = 5_000_000
+MAX_COLUMNS = 5_000
+MAX_CELLS = 50_000_000
+MAX_NAME_LENGTH = 256
+
+
+def check_bytes(size: int, what: str = "The body") -> None:
+    if size > MAX_BODY_BYTES:
+        raise TooLargeError(
+            f"{what} is larger than the limit of {MAX_BODY_BYTES // 2**20} MiB. Send fewer rows at a time."
+        )
+
+
+def check_shape(rows: int = 1, columns: int = 1, cells: int = 0) -> None:
+    for count, limit, unit in (
+        (rows, MAX_ROWS, "rows"),
+        (columns, MAX_COLUMNS, "columns"),
+        (max(cells, rows * columns), MAX_CELLS, "cells"),
+    ):
+        if count > limit:
+            raise TooLargeError(f"The table has more than the limit of {limit:,} {unit}. Send a smaller one.")

@@ -1,0 +1,65 @@
+"""The one reader. The content decides the format, because callers' content types cannot be trusted."""
+
+import re
+
+import charset_normalizer
+
+from faultlens.errors import BadInputError
+from faultlens.tables.columnar import read_arrow_file, read_arrow_stream, read_parquet
+from faultlens.tables.delimited import read_delimited
+from faultlens.tables.json_rows import read_json
+from faultlens.tables.long import align
+from faultlens.tables.options import ReadOptions
+from faultlens.tables.table import Table
+from faultlens.tables.workbook import read_workbook
+from faultlens.tables.wrappers import GZIP, unwrap
+
+_BINARY_READERS = {
+    b"PK\x03\x04": read_workbook,
+    b"PAR1\x15": read_parquet,
+    b"ARROW1\0": read_arrow_file,
+    b"\xff\xff\xff\xff": read_arrow_stream,
+}
+_BINARY = tuple(_BINARY_READERS)
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+# A CSV header may start with a bracket too, as in `[Tank 1] level`.
+_JSON = re.compile(r'\s*(\{\s*["\'}]|\[\s*([\[\]{"]|$|[-\d.]+\s*(,|\]\s*$)))')
+
+
+def is_plain_text(body: bytes, content_type: str) -> bool:
+    """Whether the body's size bounds the work of reading it."""
+    return not body.startswith((GZIP, *_BINARY)) and content_type[:10].lower() != "multipart/"
+
+
+def read_table(body: bytes, content_type: str, options: ReadOptions) -> Table:
+    table = _read(unwrap(body, content_type), content_type, options)
+    return table if options.hold is None else align(table, options.hold)
+
+
+def _read(body: bytes, content_type: str, options: ReadOptions) -> Table:
+    if body.startswith(_BINARY):
+        reader = next(reader for start, reader in _BINARY_READERS.items() if body.startswith(start))
+        return reader(body, options)
+    if body.startswith((b'{"', b'[{"')) and body.isascii():
+        return read_json(body, options)
+    text = _decode(body, options.encoding)
+    if _JSON.match(text) or ("json" in content_type and text.lstrip().startswith(("{", "["))):
+        return read_json(text.encode(errors="replace"), options)
+    return read_delimited(text, options)
+
+
+def _decode(body: bytes, encoding: str | None) -> str:
+    if encoding:
+        try:
+            return body.decode(encoding).removeprefix("\ufeff").encode().decode()
+        except ValueError as error:
+            raise BadInputError(f"The body is not {encoding} text ({error}). Check `encoding`.") from None
+    match = charset_normalizer.from_bytes(
+        body, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise BadInputError(
+            "The body is not xlsx, Parquet, Arrow, or text in UTF-8, UTF-16 or Windows-1252. "
+            "Name another text encoding with encoding=NAME."
+        )
+    return str(match)

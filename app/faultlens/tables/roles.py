@@ -1,0 +1,77 @@
+"""What a column is for, judged from its values and, for numbers, its name."""
+
+import re
+from typing import Literal
+
+import numpy as np
+
+from faultlens.arrays import Floats
+from faultlens.names import key
+from faultlens.tables.cells import as_text, is_missing
+from faultlens.tables.numbers import is_number
+from faultlens.tables.table import SAMPLE_ROWS, Table
+from faultlens.tables.times import is_time
+
+Kind = Literal["empty", "number", "time", "identifier", "category"]
+
+_TIME_NAME = re.compile(r"(.*_)?(time_?stamp|date_?time|date|datum|zeitstempel|epoch)(_.*)?|time|zeit|ts|.*_at")
+_IDENTIFIER_NAME = re.compile(
+    r"(.*_)?(id|serial|barcode)|(serial|lot|batch|part|order|sample|row|run|wafer)(_?(no\.?|nr\.?|number|id|#))?"
+    r"|no\.?|nr\.?|#|index|unnamed:_0"
+)
+_CLOCK = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[AP]M)?", re.IGNORECASE)
+# A measurement with its unit typed in: not a number, and yet no category either.
+_QUANTITY = re.compile(r"[<>~$€£]\s?[-\d.,]+|[-+]?(\d*[.,]\d+\s?|\d+\s|\d+(?=[%°]))[^\d\s][^\s]{0,7}")
+
+
+def is_time_name(name: str) -> bool:
+    return bool(_TIME_NAME.fullmatch(key(name)))
+
+
+def survey(table: Table, name: str) -> Kind:
+    """A column's kind. One that is partly numbers is a number column, so a stray word is reported."""
+    position = table.positions((name,))[0]
+    for step in (max(1, table.height // SAMPLE_ROWS), 1):
+        texts = map(as_text, table.cells(position, slice(None, None, step)))
+        if sample := [text for text in texts if text is not None and not is_missing(text)]:
+            break
+    else:
+        return "empty"
+    distinct = set(sample)
+    numbers = {text for text in distinct if is_number(text) or _QUANTITY.fullmatch(text) or text == "inf"}
+    mostly_numbers = 2 * sum(text in numbers for text in sample) >= len(sample)
+    if mostly_numbers or len(numbers) > 3 * len(distinct - numbers):
+        return "identifier" if numbers != distinct and _IDENTIFIER_NAME.fullmatch(key(name)) else "number"
+    if 2 * sum(is_time(text) or bool(_CLOCK.fullmatch(text)) for text in distinct) > len(distinct):
+        return "time"
+    return "identifier" if _keeps_being_new(sample) else "category"
+
+
+def _keeps_being_new(sample: list[str]) -> bool:
+    """Lots and serials: the later rows hold values that the earlier ones never had."""
+    half = len(sample) // 2
+    earlier, later = set(sample[:half]), sample[half:]
+    return len(set(sample)) > 3 and 2 * sum(text not in earlier for text in later) > len(later)
+
+
+def not_a_measurement(name: str, values: Floats) -> str | None:
+    """Why a column of numbers says nothing about the process, if that is so."""
+    values = values[~np.isnan(values)]
+    steps = np.diff(values)
+    if not steps.any():
+        return None
+    whole = bool((values == np.round(values)).all())
+    in_order = bool((steps >= 0).all() or (steps <= 0).all())
+    low, high = values.min(), values.max()
+    is_epoch = any(9e8 * unit < low and high < 4e9 * unit for unit in (1, 1e3, 1e6, 1e9))
+    if (is_epoch and in_order) or (is_time_name(name) and (is_epoch or in_order or 2e4 < low < high < 8e4)):
+        return "timestamp"
+    # Counters may restart, or skip deleted rows. A short run of readings can rise by chance.
+    counts = max((steps == 1).mean(), (steps == -1).mean()) > 0.9
+    if whole and len(values) >= 4 and (counts or (in_order and steps.all() and len(values) >= 10)):
+        return "row counter"
+    if whole and _IDENTIFIER_NAME.fullmatch(key(name)):
+        return "identifier"
+    if whole and len(values) >= 20 and high - low + 1 == len(values) == len(np.unique(values)):
+        return "row counter"
+    return None

@@ -1,0 +1,211 @@
+"""A table as it arrived, read column by column when a model asks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property, lru_cache
+from itertools import chain
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from faultlens.arrays import Floats
+from faultlens.errors import BadInputError, Notice, quote, quote_all
+from faultlens.names import key, tidy
+from faultlens.tables.cells import CellError, as_text
+from faultlens.tables.limits import MAX_NAME_LENGTH, check_shape
+from faultlens.tables.numbers import MARKS, file_marks, read_numbers
+from faultlens.tables.options import ReadOptions
+from faultlens.tables.times import read_times
+
+SAMPLE_ROWS = 200
+LARGEST_NUMBER = 1e100  # so that squares and their sums stay finite
+_NUMBER_TYPES = {float, int, type(None)}
+
+
+@dataclass
+class Source:
+    """What is known about the file behind a table."""
+
+    options: ReadOptions = field(default_factory=ReadOptions)
+    lines: Sequence[int] | None = None
+    semicolons: bool = False
+    notices: list[Notice] = field(default_factory=list)
+
+
+@lru_cache(maxsize=256)
+def _column_names(header: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(tidy(name) or f"column {number}" for number, name in enumerate(header, 1))
+
+
+@lru_cache(maxsize=1024)
+def _bind(names: tuple[str, ...], wanted: tuple[str, ...]) -> tuple[int | None, ...]:
+    """Where each wanted column stands. An exact spelling wins, so `t` and `T` can both be columns."""
+    exact: dict[str, list[int]] = {}
+    alike: dict[str, list[int]] = {}
+    claimed = set(wanted)
+    for position, name in enumerate(names):
+        exact.setdefault(name, []).append(position)
+        if name not in claimed:
+            alike.setdefault(key(name), []).append(position)
+    bound = []
+    for name in wanted:
+        found = exact.get(name) or alike.pop(key(name), [])
+        if len(found) > 1:
+            places = " and ".join(str(position + 1) for position in found[:2])
+            raise BadInputError(f"Columns {places} are both named {quote(name)}. Rename or remove one.")
+        bound.append(found[0] if found else None)
+    return tuple(bound)
+
+
+class Table(ABC):
+    def __init__(self, header: tuple[str, ...], height: int, source: Source) -> None:
+        check_shape(height, len(header))
+        if not height or not header:
+            raise BadInputError("The table is empty. Send column names and at least one row.")
+        if len(longest := max(header, key=len)) > MAX_NAME_LENGTH:
+            raise BadInputError(f"The column name {quote(longest)} is over the limit of {MAX_NAME_LENGTH} characters.")
+        self.names = _column_names(header)
+        self.height = height
+        self.source = source
+
+    @abstractmethod
+    def cells(self, position: int, rows: slice = slice(None)) -> Sequence[Any]:
+        """A column's cells as Python values."""
+
+    @abstractmethod
+    def series(self, position: int) -> pl.Series:
+        """A column as Float64 if the format typed it as numbers, else as String."""
+
+    def find(self, name: str) -> str | None:
+        """The table's own spelling of a column's name, if it has the column."""
+        position = _bind(self.names, (name,))[0]
+        return None if position is None else self.names[position]
+
+    def positions(self, wanted: tuple[str, ...]) -> tuple[int, ...]:
+        bound = _bind(self.names, wanted)
+        if None in bound:
+            absent = [name for name, position in zip(wanted, bound, strict=True) if position is None]
+            raise self.absence_error(absent)
+        return bound  # type: ignore[return-value]
+
+    def absence_error(self, absent: list[str]) -> BadInputError:
+        advice = "Add it, or check the spelling."
+        for position, name in enumerate(self.names):
+            if {key(str(cell)) for cell in self.cells(position, slice(SAMPLE_ROWS))} & set(map(key, absent)):
+                advice = long_table_advice(name)
+        return BadInputError(
+            f"The table has no column {quote_all(absent)}; its columns are {quote_all(self.names)}. {advice}"
+        )
+
+    def place(self, row: int) -> str:
+        lines = self.source.lines
+        return f"Row {row}" if lines is None else f"Line {lines[row]}"
+
+    def cell_error(self, row: int, name: str, complaint: str) -> BadInputError:
+        return BadInputError(f"{self.place(row)}, column {quote(name)}: {complaint}")
+
+    def numbers(self, wanted: tuple[str, ...]) -> Floats:
+        """The named columns as a (rows, columns) array, NaN where a value is missing."""
+        positions = self.positions(wanted)
+        values = self._plain_numbers(positions)
+        if values is None:
+            values = np.empty((self.height, len(positions)))
+            for column, position in enumerate(positions):
+                values[:, column] = self._column_numbers(position)
+        if np.fmax.reduce(np.abs(values), axis=None, initial=0) > LARGEST_NUMBER:
+            row, column = np.argwhere(np.abs(values) > LARGEST_NUMBER)[0].tolist()
+            raise self.cell_error(
+                row, wanted[column], "the value is infinite, or beyond 1e100. Send a measured value, or none."
+            )
+        return values
+
+    def _plain_numbers(self, positions: tuple[int, ...]) -> Floats | None:
+        """All the columns at once, where no cell needs interpreting."""
+        return None
+
+    def _column_numbers(self, position: int) -> Floats:
+        cells = self.series(position)
+        if cells.dtype == pl.Float64:
+            return cells.to_numpy()
+        try:
+            return read_numbers(cells, self.decimal_marks, stated=self.source.options.decimal is not None)
+        except CellError as error:
+            raise self.cell_error(error.row, self.names[position], error.complaint) from None
+
+    @cached_property
+    def decimal_marks(self) -> frozenset[str]:
+        if self.source.options.decimal:
+            return frozenset(MARKS[self.source.options.decimal])
+        sample = (self.cells(position, slice(SAMPLE_ROWS)) for position in range(len(self.names)))
+        texts = [cell for cell in chain.from_iterable(sample) if isinstance(cell, str)]
+        return file_marks(texts, self.source.semicolons)
+
+    def texts(self, name: str) -> list[str | None]:
+        return [as_text(cell) for cell in self.cells(self.positions((name,))[0])]
+
+    def times(self, name: str) -> list[datetime | None]:
+        try:
+            return read_times(self.texts(name), self.source.options)
+        except CellError as error:
+            raise self.cell_error(error.row, name, error.complaint) from None
+
+
+def long_table_advice(tag: str) -> str:
+    return (
+        f"The file looks long, with one line for each time and tag ({quote(tag)}). "
+        "Add hold=SECONDS to align it, holding each tag's last value for that long."
+    )
+
+
+class RowTable(Table):
+    """Rows of Python values, from JSON, a workbook or a CSV reader."""
+
+    def __init__(self, header: tuple[str, ...], rows: Sequence[Sequence[Any]], source: Source) -> None:
+        super().__init__(header, len(rows), source)
+        self._rows = rows
+
+    def cells(self, position: int, rows: slice = slice(None)) -> Sequence[Any]:
+        return [row[position] for row in self._rows[rows]]
+
+    def series(self, position: int) -> pl.Series:
+        cells = self.cells(position)
+        if set(map(type, cells)) <= _NUMBER_TYPES:
+            with suppress(OverflowError):
+                return pl.Series(np.array(cells, np.float64))
+        # The exponent keeps a typed 641.972 from being taken for thousands among decimal commas.
+        texts = [f"{cell:.17e}" if type(cell) is float else as_text(cell) for cell in cells]
+        return pl.Series(texts, dtype=pl.String)
+
+    def _plain_numbers(self, positions: tuple[int, ...]) -> Floats | None:
+        picked = map(itemgetter(*positions), self._rows)
+        cells = list(chain.from_iterable(picked) if len(positions) > 1 else picked)
+        types = set(map(type, cells))
+        # Python alone reads 1_000 as a number.
+        if types <= _NUMBER_TYPES or (types == {str} and "_" not in "".join(cells) and "," not in self.decimal_marks):
+            with suppress(ValueError, OverflowError):
+                return np.array(cells, np.float64).reshape(self.height, -1)
+        return None
+
+
+class FrameTable(Table):
+    """Columns that Polars decoded."""
+
+    def __init__(self, header: tuple[str, ...], frame: pl.DataFrame, source: Source) -> None:
+        super().__init__(header, frame.height, source)
+        self._columns = frame.get_columns()
+
+    def cells(self, position: int, rows: slice = slice(None)) -> Sequence[Any]:
+        return self._columns[position][rows].to_list()
+
+    def series(self, position: int) -> pl.Series:
+        cells = self._columns[position]
+        if cells.dtype.is_numeric():
+            return cells.cast(pl.Float64)
+        if cells.dtype == pl.String:
+            return cells
+        return pl.Series([as_text(cell) for cell in cells], dtype=pl.String)
