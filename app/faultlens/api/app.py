@@ -8,10 +8,11 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
 
 from faultlens.api import diagnosis_routes, model_routes, service_routes
-from faultlens.api.guard import Guard
-from faultlens.api.problems import answer_errors_as_problems
+from faultlens.api.front import Front
+from faultlens.api.problems import answer_error
 from faultlens.api.service import Service
 from faultlens.api.spec import build_spec
 from faultlens.settings import Settings
@@ -35,7 +36,6 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[dict[str, Service]]:
 
 
 def create_app() -> FastAPI:
-    """The application of one worker. `faultlens serve` has already prepared the database."""
     app = FastAPI(
         title="faultlens",
         version=version("faultlens"),
@@ -44,13 +44,17 @@ def create_app() -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
         lifespan=_lifespan,
+        exception_handlers={HTTPException: answer_error},
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     # Not include_router, whose nested matching is paid for on every request.
     for module in (diagnosis_routes, model_routes, service_routes):
         app.router.routes.extend(module.router.routes)
     app.mount("/static/swagger", StaticFiles(packages=[("fastapi_swagger", "resources")]))
-    app.add_middleware(Guard)
-    answer_errors_as_problems(app)
     app.openapi = cache(partial(build_spec, app))  # type: ignore[method-assign]
     return app
+
+
+def create_worker() -> Front:
+    """What one worker serves. `faultlens serve` has already prepared the database."""
+    return Front(create_app())

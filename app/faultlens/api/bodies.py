@@ -3,13 +3,14 @@
 import asyncio
 import re
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from fastapi import HTTPException, Request
+from fastapi import HTTPException, Request, Response
+from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 
@@ -79,6 +80,30 @@ async def received(request: Request) -> AsyncIterator[Body]:
         except OSError as error:
             raise UnavailableError(f"The body could not be kept in the temporary folder: {error.strerror}.") from None
         yield Body(path, content_type)
+
+
+def spooled(answer: bytes) -> bytes | Path:
+    """For a pool process to hand back its answer: a pipe slows down badly on large ones."""
+    if len(answer) < _SPOOL_FROM:
+        return answer
+    with tempfile.NamedTemporaryFile(prefix="faultlens-", delete=False) as file:
+        file.write(answer)
+    return Path(file.name)
+
+
+def respond(answer: bytes | Path, media_type: str, headers: dict[str, str] | None = None) -> Response:
+    if isinstance(answer, bytes):
+        return Response(answer, headers=headers, media_type=media_type)
+
+    def chunks(path: Path) -> Iterator[bytes]:
+        try:
+            with path.open("rb") as file:
+                yield from iter(partial(file.read, 2**20), b"")
+        finally:
+            path.unlink()
+
+    headers = (headers or {}) | {"Content-Length": str(answer.stat().st_size)}
+    return StreamingResponse(chunks(answer), headers=headers, media_type=media_type)
 
 
 @lru_cache(maxsize=64)

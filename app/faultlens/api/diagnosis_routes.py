@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import Query, Request, Response
 
 from faultlens.api import examples, jobs
-from faultlens.api.bodies import JSON, SMALL_BODY, answer_format, header, received
+from faultlens.api.bodies import JSON, SMALL_BODY, answer_format, header, received, respond
 from faultlens.api.routing import Name, new_router
 from faultlens.api.service import service_of
 from faultlens.api.spec import answers, takes_table
@@ -69,10 +69,8 @@ async def score(request: Request, options: Annotated[ScoreOptions, Query()], nam
     async with received(request) as body:
         content = body.content
         if isinstance(content, bytes) and len(content) <= SMALL_BODY and is_plain_text(content, body.content_type):
-            answer = jobs.score_with(await service.model(target), target, body, options, media_type)
-        else:
-            answer = await service.batches.run(jobs.run_score, target, body, options, media_type)
-    return Response(answer, media_type=media_type)
+            return respond(jobs.score_with(await service.model(target), target, body, options, media_type), media_type)
+        return respond(await service.batches.run(jobs.run_score, target, body, options, media_type), media_type)
 
 
 @router.post("/models/{name}/evaluate", responses=answers(Evaluation), openapi_extra=takes_table(examples.TEST_ROWS))

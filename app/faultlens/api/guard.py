@@ -6,7 +6,7 @@ from functools import lru_cache
 from urllib.parse import urlsplit
 
 from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Scope
 
 from faultlens.api.problems import problem
 from faultlens.store.keys import digest_of
@@ -68,13 +68,6 @@ def _refuse_keyless(scope: Scope, headers: dict[bytes, bytes], digests: frozense
     )
 
 
-class Guard:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = None
-        if scope["type"] == "http":
-            headers, digests = dict(scope["headers"]), scope["state"]["service"].key_digests
-            refusal = _refuse_keyless(scope, headers, digests) if digests else _refuse_stranger(scope, headers)
-        await (refusal or self._app)(scope, receive, send)
+def refusal(scope: Scope, digests: frozenset[str]) -> Response | None:
+    headers = dict(scope["headers"])
+    return _refuse_keyless(scope, headers, digests) if digests else _refuse_stranger(scope, headers)

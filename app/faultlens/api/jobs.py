@@ -1,11 +1,12 @@
 """Work that goes from bytes to bytes, and so can run in any process."""
 
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
-from faultlens.api.bodies import JSON, Body
+from faultlens.api.bodies import JSON, Body, spooled
 from faultlens.api.cache import ModelCache
 from faultlens.model.activation import reason_to_wait
 from faultlens.model.answer import to_answer
@@ -73,8 +74,8 @@ def run_import(change: Change, body: Body, options: ActivateOptions) -> bytes:
     return _add_version(change, unpack(unwrap(body.read(), body.content_type), Bundle, uploaded=True), options)
 
 
-def run_export(target: Target) -> bytes:
-    return pack(_store(target.url).load_bundle(target.name, target.version), compress=True)
+def run_export(target: Target) -> bytes | Path:
+    return spooled(pack(_store(target.url).load_bundle(target.name, target.version), compress=True))
 
 
 def run_evaluate(target: Target, body: Body, options: EvaluateOptions) -> bytes:
@@ -90,5 +91,6 @@ def score_with(model: Model, target: Target, body: Body, options: ScoreOptions, 
     return write_table(to_frame(verdicts, [variable.name for variable in model.report.variables]), media_type)
 
 
-def run_score(target: Target, body: Body, options: ScoreOptions, media_type: str) -> bytes:
-    return score_with(_models(target.url).load(target.name, target.version), target, body, options, media_type)
+def run_score(target: Target, body: Body, options: ScoreOptions, media_type: str) -> bytes | Path:
+    model = _models(target.url).load(target.name, target.version)
+    return spooled(score_with(model, target, body, options, media_type))

@@ -7,7 +7,7 @@ from fastapi import Query, Request, Response
 from pydantic import Field
 
 from faultlens.api import jobs
-from faultlens.api.bodies import JSON, json_body, received
+from faultlens.api.bodies import JSON, json_body, received, respond
 from faultlens.api.paging import Page, PageOptions, page_of
 from faultlens.api.routing import Name, as_json, name_like, new_router
 from faultlens.api.service import service_of
@@ -73,7 +73,7 @@ async def export_model(request: Request, options: Annotated[VersionOptions, Quer
     target = await service.target(name, options.version)
     disposition = f'attachment; filename="{name}-v{target.version}.faultlens"'
     content = await service.batches.run(jobs.run_export, target)
-    return Response(content, headers={"Content-Disposition": disposition}, media_type=EXPORT_TYPE)
+    return respond(content, EXPORT_TYPE, {"Content-Disposition": disposition})
 
 
 @router.post("/models/{name}/import", status_code=201, responses=answers(ModelVersion, 201), openapi_extra=takes_file())

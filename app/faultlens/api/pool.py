@@ -1,6 +1,7 @@
 """Low-priority processes for long work, so that single rows keep flowing."""
 
 import asyncio
+import gc
 import multiprocessing
 import os
 import signal
@@ -20,6 +21,7 @@ def _start_worker() -> None:
     if hasattr(os, "nice"):
         os.nice(10)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the server decides
+    gc.set_threshold(200_000)  # a batch makes millions of objects, and no cycles
     # The pool is the parallelism, and threads that spin on small matrices only slow it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 

@@ -1,17 +1,16 @@
 """Every error as RFC 9457 problem+json."""
 
+import logging
 from collections.abc import Mapping
 from http import HTTPStatus
 
 import msgspec
-from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
+from fastapi import Request, Response
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.routing import Match
 
 from faultlens import errors
-from faultlens.api.queries import explain_validation
 
 PROBLEM_TYPE = "application/problem+json"
 _STATUSES = {
@@ -37,15 +36,14 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) 
     return Response(msgspec.json.encode(body), status, headers, PROBLEM_TYPE)
 
 
-async def _answer(request: Request, error: Exception) -> Response:
+async def answer_error(request: Request, error: Exception) -> Response:
     if isinstance(error, errors.FaultlensError):
         status = _STATUSES[type(error)]
         return problem(status, str(error), {"Retry-After": "1"} if status == 503 else None)
-    if isinstance(error, RequestValidationError):
-        return problem(422, explain_validation(error.errors()))
     if isinstance(error, ClientDisconnect):
         return problem(400, "The connection closed before the whole body arrived.")
     if not isinstance(error, HTTPException):
+        logging.getLogger("faultlens").error("Failed on %r", request.scope["path"], exc_info=error)
         return problem(500, "faultlens failed on this request. Its log has the cause; please report it.")
     place = errors.quote(request.scope["path"])
     if error.status_code == 404:
@@ -55,8 +53,3 @@ async def _answer(request: Request, error: Exception) -> Response:
         allowed = ", ".join(sorted({method for route in routes for method in route.methods}))
         return problem(405, f"{place} does not take {request.method}. Use {allowed}.", {"Allow": allowed})
     return problem(error.status_code, error.detail, error.headers)
-
-
-def answer_errors_as_problems(app: FastAPI) -> None:
-    for kind in (errors.FaultlensError, RequestValidationError, ClientDisconnect, HTTPException, Exception):
-        app.add_exception_handler(kind, _answer)

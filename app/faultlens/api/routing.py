@@ -24,7 +24,7 @@ Name = Annotated[str, name_like(demo.NAME)]
 
 
 class DirectRoute(APIRoute):
-    """Calls `endpoint(request, options, **path)`. Solving the same through FastAPI costs more than scoring a row."""
+    """Calls `endpoint(request, options, **path)`."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         endpoint, options_kind = self.endpoint, get_type_hints(self.endpoint)["options"]

@@ -34,7 +34,7 @@ def run(listener: socket.socket, workers: int) -> None:
         "faultlens": {"level": "INFO", "handlers": ["default"]},
     }
     config = uvicorn.Config(
-        "faultlens.api.app:create_app",
+        "faultlens.api.app:create_worker",
         factory=True,
         workers=workers,
         http="zttp",  # httptools drops the body of a request that offers an HTTP/2 upgrade

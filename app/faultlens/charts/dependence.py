@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import lstsq, solve_triangular
 
 from faultlens.arrays import Floats, Ints
 
@@ -24,11 +24,13 @@ def _exact_relation(rows: Floats, column: int, members: Ints, spare_rows: int) -
     data = data[~np.isnan(data).any(axis=1)]
     if len(data) < len(members) + 1 + spare_rows or data[:, -1].std() < 0.1:
         return None
-    design = np.column_stack([data[:, :-1], np.ones(len(data))])
-    weights = np.linalg.lstsq(design, data[:, -1])[0]
-    residuals = data[:, -1] - design @ weights
-    if residuals.std() > _EXACT:
-        return None
+    # A few rows are enough to dismiss most candidates.
+    for part in (data[: len(members) + 30], data):
+        design = np.column_stack([part[:, :-1], np.ones(len(part))])
+        weights = lstsq(design, part[:, -1], cond=1e-10, lapack_driver="gelsy", check_finite=False)[0]
+        residuals = part[:, -1] - design @ weights
+        if residuals.std() > _EXACT:
+            return None
     needed = np.abs(weights[:-1]) > _EXACT
     if not needed.all() and (fewer := _exact_relation(rows, column, members[needed], spare_rows)):
         return fewer

@@ -19,6 +19,7 @@ from faultlens.diagnosis.signatures import Signatures, bounded
 
 MOST_CLOUDS_A_LABEL = 8
 MOST_AXES = 12
+PAIR_CLOUDS = 300  # shared among the pairs, each of which gets at least one
 MOST_PAIRS = 1000
 SEVERITY_SPREAD = 0.05  # a fault's size varies by this share from one occurrence to the next
 INTERACTION = 0.1  # two faults add up to within this share of their effects
@@ -118,7 +119,7 @@ def _unseen_pairs(singles: dict[str, list[Cloud]], seen: set[str]) -> Iterator[C
         if faults_of(first)[0].parameter != faults_of(second)[0].parameter
         and (label := label_of(faults_of(first) + faults_of(second))) not in seen
     }
-    variants = int(np.sqrt(MOST_PAIRS / max(len(pairs), 1)))
+    variants = max(int(np.sqrt(PAIR_CLOUDS / max(len(pairs), 1))), 1) if len(pairs) <= MOST_PAIRS else 0
     weight = UNSEEN_PAIR_WEIGHT * min(1, 2 * len(seen) / max(len(pairs), 1))
     for label, (first, second) in pairs.items():
         for a, b in product(singles[first][:variants], singles[second][:variants]):

@@ -1,7 +1,6 @@
 """CSV and its relatives."""
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -11,21 +10,21 @@ import polars as pl
 
 from faultlens.errors import BadInputError
 from faultlens.tables.layout import Layout, Line, find_layout, is_blank_line, is_footer, table_from_lines
-from faultlens.tables.limits import MAX_COLUMNS, MAX_NAME_LENGTH, check_shape
+from faultlens.tables.limits import MAX_COLUMNS, MAX_NAME_LENGTH, MAX_ROWS, check_shape
 from faultlens.tables.numbers import is_number
 from faultlens.tables.options import ReadOptions
 from faultlens.tables.table import SAMPLE_ROWS, FrameTable, Source, Table
 
 _SEPARATORS = "\t;|,"  # on a tie the earlier wins, since commas also stand inside numbers and names
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
-_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[\t;|, ]*[\r\n]', re.IGNORECASE)
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_SEPARATOR_LINE = re.compile(rb'"?sep=([\t!#-~])"?[\t;|, ]*[\r\n]', re.IGNORECASE)
 _LONGEST_LINE = MAX_COLUMNS * (MAX_NAME_LENGTH + 3)
 
 
 class _Reader:
     """The lines of a text that are not blank, split into cells, and how far they reach."""
 
-    def __init__(self, text: str, separator: str, skip: int) -> None:
+    def __init__(self, text: bytes, separator: str, skip: int) -> None:
         self.offset = 0
         self._text = text
         self._records = csv.reader(self._raw_lines(), delimiter=separator, skipinitialspace=True)
@@ -34,31 +33,28 @@ class _Reader:
     def _raw_lines(self) -> Iterator[str]:
         while line := _LINE.match(self._text, self.offset, self.offset + _LONGEST_LINE + 1):
             if line.end() - self.offset > _LONGEST_LINE:
-                check_shape(columns=max(map(line[0].count, _SEPARATORS)))
+                check_shape(columns=max(map(line[0].count, _SEPARATORS.encode())))
                 raise csv.Error(f"it is over the limit of {_LONGEST_LINE:,} characters")
             self.offset = line.end()
-            yield line[0]
+            yield line[0].decode()
 
     def __iter__(self) -> Iterator[Line]:
-        number = self._records.line_num + 1
+        number, start = 1, 0
         try:
             for cells in self._records:
-                if self._records.line_num > number and self.offset == len(self._text):
-                    self._check_quotes_close()
+                runs_to_the_end = self._records.line_num > number and self.offset == len(self._text)
+                if runs_to_the_end and self._text.count(b'"', start) % 2:
+                    raise csv.Error("a quote opens there and never closes")
                 if number > self._skip and not is_blank_line(cells):
                     check_shape(columns=len(cells) - 1)
                     yield Line(number, cells)
-                number = self._records.line_num + 1
+                number, start = self._records.line_num + 1, self.offset
         except csv.Error as error:
             raise BadInputError(f"Line {number} cannot be read as CSV: {error}. Check its quotes.") from None
 
-    def _check_quotes_close(self) -> None:
-        if self._text.count('"') % 2:
-            raise csv.Error("a quote opens there and never closes")
 
-
-def _find_separator(text: str) -> str:
-    start = text[:65536]
+def _find_separator(text: bytes) -> str:
+    start = text[:65536].decode(errors="ignore")
     present = [separator for separator in _SEPARATORS if separator in start]
     if present == [","] or not present:
         return "," if not _is_one_column_of_decimal_commas(start) else ";"
@@ -84,15 +80,17 @@ def _is_one_column_of_decimal_commas(start: str) -> bool:
     return "," not in header and "," in rest and all(map(is_number, rest.split()[:SAMPLE_ROWS][:-1] or rest.split()))
 
 
-def read_delimited(text: str, options: ReadOptions) -> Table:
-    if "\0" in text:
-        raise BadInputError("The body is not JSON, CSV, xlsx, Parquet or Arrow. Save it as one of them.")
-    check_shape(rows=max(text.count("\n"), text.count("\r")) - SAMPLE_ROWS)
+def read_delimited(text: bytes, options: ReadOptions) -> Table:
+    """`text` is UTF-8."""
+    if b"\0" in text:
+        raise BadInputError(
+            "The body has NUL bytes, and is not xlsx, Parquet or Arrow. Save it again as one, or as CSV."
+        )
     stated = _SEPARATOR_LINE.match(text)
-    if stated and stated[1] in ' "\r':
-        raise BadInputError("Line 1 names a separator that cannot be used. Use a comma, semicolon, tab or bar.")
-    separator = stated[1] if stated else _find_separator(text)
-    check_shape(cells=text.count(separator))
+    separator = stated[1].decode() if stated else _find_separator(text)
+    if len(text) > MAX_ROWS:
+        line_ends = text.count(b"\n") or text.count(b"\r")
+        check_shape(rows=line_ends - SAMPLE_ROWS, cells=text.count(separator.encode()))
     source = Source(options, semicolons=separator == ";")
     reader = _Reader(text, separator, skip=bool(stated))
     remaining = iter(reader)
@@ -101,8 +99,8 @@ def read_delimited(text: str, options: ReadOptions) -> Table:
         lines.append(line)
         ends.append(reader.offset)
     layout = find_layout(lines, source)
-    if len(lines) == SAMPLE_ROWS and layout.first_row < SAMPLE_ROWS and separator.isascii():
-        frame = _regular_rows(text[ends[layout.first_row] :], separator, layout)
+    if len(lines) == SAMPLE_ROWS and layout.first_row < SAMPLE_ROWS:
+        frame = _regular_rows(text, ends[layout.first_row], separator, layout)
         if frame is not None:
             first = lines[layout.first_row].number
             source.lines = range(first, first + frame.height)
@@ -110,14 +108,15 @@ def read_delimited(text: str, options: ReadOptions) -> Table:
     return table_from_lines([*lines, *remaining], layout, source)
 
 
-def _regular_rows(text: str, separator: str, layout: Layout) -> pl.DataFrame | None:
+def _regular_rows(text: bytes, start: int, separator: str, layout: Layout) -> pl.DataFrame | None:
     """The rows at Polars' speed, if every line is one whole row. Any other file is read line by line."""
-    body = text.rstrip("\r\n").encode()
+    tail = text[-1000:]
+    body = text[start : len(text) - len(tail) + len(tail.rstrip(b"\r\n"))]
     height = body.count(b"\n") + 1
     if b'"' in body and f'{separator} "'.encode() in body:
         return None
     try:
-        frame = pl.read_csv(io.BytesIO(body), has_header=False, separator=separator, infer_schema=False)
+        frame = pl.read_csv(body, has_header=False, separator=separator, infer_schema=False)
     except pl.exceptions.PolarsError:
         return None
     width = len(layout.header)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from itertools import pairwise
+from statistics import median_low
 from typing import Any, NamedTuple
 
 from faultlens.errors import BadInputError, Notice
@@ -49,12 +50,13 @@ def _filled(line: Line, columns: Sequence[int]) -> list[Any]:
 
 def _number_columns(lines: Sequence[Line]) -> list[int]:
     """The columns that hold numbers in the lower half of the lines, which is clear of any preamble."""
-    body = lines[max(1, len(lines) // 2) :][-9:]
-    counts: dict[int, int] = {}
-    for line in body:
-        for position, cell in enumerate(line.cells):
-            counts[position] = counts.get(position, 0) + (1 if is_number(cell) else -_is_word(cell))
-    return [position for position, count in counts.items() if count > 0]
+    body = [line.cells for line in lines[max(1, len(lines) // 2) :][-9:] if any(map(is_number, line.cells))]
+    width = median_low(map(len, body)) if body else 0
+    counts = [0] * width
+    for cells in body:
+        for position, cell in enumerate(cells[:width]):
+            counts[position] += 1 if is_number(cell) else -_is_word(cell)
+    return [position for position, count in enumerate(counts) if count > 0]
 
 
 def _is_scale(cells: list[Any]) -> bool:
@@ -85,10 +87,12 @@ def _header_index(lines: Sequence[Line], columns: list[int]) -> int:
             set_apart = line.number > lines[index - 1].number + 1
             if names(line) > names(lines[best]) or (set_apart and names(line) == names(lines[best])):
                 best = index
-        elif any(map(is_number, filled)) and names(line) > 2:
+        elif any(map(is_number, filled)) and (names(line) > 2 or is_number(line.cells[0])):
             break  # a row of data; a shorter line may still be a "name, value" line of the preamble
         if index > 30 and best is not None:
             break
+    if best is None and all(map(_is_word, lines[0].cells)):
+        return 0  # narrower than the rows, which is reported with their line
     if best is None:
         raise BadInputError(
             f"Line {lines[0].number} holds values where the column names belong. "
@@ -120,7 +124,13 @@ def find_layout(lines: Sequence[Line], source: Source) -> Layout:
     first = index + 1
     while first < len(lines) - 1:
         filled = _filled(lines[first], columns)
-        if not (_is_units(filled) or (stated and filled and all(map(_is_word, filled)))):
+        only_dashes = {as_text(cell) for cell in lines[first].cells} <= {"-", None}
+        if not (
+            only_dashes
+            or lines[first].cells == lines[index].cells
+            or _is_units(filled)
+            or (stated and filled and all(map(_is_word, filled)))
+        ):
             break
         first += 1
     if skipped := [line.number for line in (*lines[:index], *lines[index + 1 : first])]:

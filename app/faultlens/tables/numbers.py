@@ -53,14 +53,23 @@ def proven_marks(cells: Iterable[str]) -> frozenset[str]:
     return frozenset(marks[0] for marks in fitting if len(marks) == 1)
 
 
-def file_marks(sample: list[str], semicolons: bool) -> frozenset[str]:
-    """The decimal marks of a file. Only a comma can overrule the point, so most files skip the search."""
-    if not any("," in cell for cell in sample):
+def _straddles_a_thousand(column: list[str]) -> bool:
+    """Like 987 and 1.234, with nothing else to say what the mark is."""
+    return any(len(cell) == 3 and cell.isdigit() for cell in column) and any(
+        len(cell) == 5 and _IS_OPEN(cell) for cell in column
+    )
+
+
+def file_marks(sample: list[list[str]], semicolons: bool) -> frozenset[str]:
+    """The decimal marks of a file, from some cells of each column. Most files have no cause to doubt the point."""
+    cells = [cell for column in sample for cell in column]
+    if not semicolons and "," not in "".join(cells):
         return frozenset()
-    marks = proven_marks(set(sample))
-    if not marks and semicolons and any(re.match(_OPEN[","], cell) for cell in sample):
-        return frozenset(",")
-    return marks
+    if (marks := proven_marks(set(cells))) or not semicolons:
+        return marks
+    if any(map(_straddles_a_thousand, sample)):
+        return frozenset(".,")
+    return frozenset("," if any(re.match(_OPEN[","], cell) for cell in cells) else "")
 
 
 def read_numbers(cells: pl.Series, marks: frozenset[str], stated: bool) -> Floats:

@@ -23,7 +23,7 @@ _BINARY_READERS = {
 _BINARY = tuple(_BINARY_READERS)
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 # A CSV header may start with a bracket too, as in `[Tank 1] level`.
-_JSON = re.compile(r'\s*(\{\s*["\'}]|\[\s*([\[\]{"]|$|[-\d.]+\s*(,|\]\s*$)))')
+_JSON = re.compile(rb'\s*(\{\s*["\'}]|\[\s*([\[\]{"]|$|[-\d.]+\s*(,|\]\s*$)))')
 
 
 def is_plain_text(body: bytes, content_type: str) -> bool:
@@ -40,18 +40,17 @@ def _read(body: bytes, content_type: str, options: ReadOptions) -> Table:
     if body.startswith(_BINARY):
         reader = next(reader for start, reader in _BINARY_READERS.items() if body.startswith(start))
         return reader(body, options)
-    if body.startswith((b'{"', b'[{"')) and body.isascii():
+    if not (body.startswith((b'{"', b'[{"')) and body.isascii()):
+        body = _as_utf8(body, options.encoding)
+    if _JSON.match(body) or ("json" in content_type and body[:100].lstrip().startswith((b"{", b"["))):
         return read_json(body, options)
-    text = _decode(body, options.encoding)
-    if _JSON.match(text) or ("json" in content_type and text.lstrip().startswith(("{", "["))):
-        return read_json(text.encode(errors="replace"), options)
-    return read_delimited(text, options)
+    return read_delimited(body, options)
 
 
-def _decode(body: bytes, encoding: str | None) -> str:
+def _as_utf8(body: bytes, encoding: str | None) -> bytes:
     if encoding:
         try:
-            return body.decode(encoding).removeprefix("\ufeff").encode().decode()
+            return body.decode(encoding).removeprefix("\ufeff").encode()
         except ValueError as error:
             raise BadInputError(f"The body is not {encoding} text ({error}). Check `encoding`.") from None
     match = charset_normalizer.from_bytes(
@@ -62,4 +61,4 @@ def _decode(body: bytes, encoding: str | None) -> str:
             "The body is not xlsx, Parquet, Arrow, or text in UTF-8, UTF-16 or Windows-1252. "
             "Name another text encoding with encoding=NAME."
         )
-    return str(match)
+    return body if match.encoding == "utf_8" and not match.bom else str(match).encode(errors="replace")

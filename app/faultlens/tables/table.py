@@ -42,19 +42,23 @@ def _column_names(header: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(tidy(name) or f"column {number}" for number, name in enumerate(header, 1))
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=64)
+def _positions_by_key(names: tuple[str, ...]) -> dict[str, list[int]]:
+    positions: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        positions.setdefault(key(name), []).append(position)
+    return positions
+
+
+@lru_cache(maxsize=256)
 def _bind(names: tuple[str, ...], wanted: tuple[str, ...]) -> tuple[int | None, ...]:
     """Where each wanted column stands. An exact spelling wins, so `t` and `T` can both be columns."""
-    exact: dict[str, list[int]] = {}
-    alike: dict[str, list[int]] = {}
-    claimed = set(wanted)
-    for position, name in enumerate(names):
-        exact.setdefault(name, []).append(position)
-        if name not in claimed:
-            alike.setdefault(key(name), []).append(position)
+    by_key, claimed = _positions_by_key(names), set(wanted)
     bound = []
     for name in wanted:
-        found = exact.get(name) or alike.pop(key(name), [])
+        alike = by_key.get(key(name), [])
+        found = [at for at in alike if names[at] == name] or [at for at in alike if names[at] not in claimed]
+        claimed.update(names[at] for at in found)
         if len(found) > 1:
             places = " and ".join(str(position + 1) for position in found[:2])
             raise BadInputError(f"Columns {places} are both named {quote(name)}. Rename or remove one.")
@@ -142,7 +146,7 @@ class Table(ABC):
         if self.source.options.decimal:
             return frozenset(MARKS[self.source.options.decimal])
         sample = (self.cells(position, slice(SAMPLE_ROWS)) for position in range(len(self.names)))
-        texts = [cell for cell in chain.from_iterable(sample) if isinstance(cell, str)]
+        texts = [[cell for cell in column if isinstance(cell, str)] for column in sample]
         return file_marks(texts, self.source.semicolons)
 
     def texts(self, name: str) -> list[str | None]:

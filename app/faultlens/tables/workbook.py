@@ -40,7 +40,10 @@ def _sheets(body: bytes, wanted: str | None) -> dict[str, list[Line]]:
     ]
     if not names:
         raise BadInputError(f"The workbook has no sheet {quote(wanted)}, only {quote_all(workbook.sheet_names)}.")
-    grids = {name: workbook.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+    grids = {
+        name: workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+        for name in names
+    }
     return {
         name: [Line(number, cells) for number, cells in enumerate(grid, 1) if not is_blank_line(cells)]
         for name, grid in grids.items()

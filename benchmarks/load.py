@@ -1,0 +1,84 @@
+"""Load from wrk on one core against a server on another."""
+
+import json
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+SERVER_CORE, LOAD_CORE = ("taskset", "-c", "0"), ("taskset", "-c", "1")
+
+_SCRIPT = """
+local requests, at = {}, 0
+function init(arguments)
+  for number = 0, tonumber(arguments[2]) - 1 do
+    local file = io.open(arguments[1] .. "/" .. number, "rb")
+    requests[number + 1] = wrk.format("POST", nil, nil, file:read("*a"))
+    file:close()
+  end
+end
+function request()
+  at = at % #requests + 1
+  return requests[at]
+end
+function done(summary, latency)
+  local errors = summary.errors
+  print(string.format("[%f, %f, %d]", summary.requests / summary.duration * 1e6, latency:percentile(99) / 1000,
+    errors.status + errors.connect + errors.read + errors.write + errors.timeout))
+end
+"""
+
+
+class Load(NamedTuple):
+    per_second: float
+    p99_ms: float
+
+
+def load(url, bodies, headers=None, connections=16, seconds=5):
+    """The bodies are sent in turn, so that no answer can come from a cache."""
+    with tempfile.TemporaryDirectory() as folder:
+        for number, body in enumerate(bodies):
+            Path(folder, str(number)).write_bytes(body.encode() if isinstance(body, str) else body)
+        Path(folder, "script.lua").write_text(_SCRIPT)
+        sent = {"Content-Type": "application/json"} | (headers or {})
+        command = [*LOAD_CORE, "wrk", "-t1", f"-c{connections}", "--timeout", "60s", "-s", f"{folder}/script.lua"]
+        command += [f"-H{name}: {value}" for name, value in sent.items()]
+        for duration in (1, seconds):  # the first run warms the server up
+            output = subprocess.check_output([*command, f"-d{duration}s", url, "--", folder, str(len(bodies))])
+    per_second, p99, errors = json.loads(output.splitlines()[-1])
+    assert not errors, output.decode()
+    return Load(per_second, p99)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def peer(command, port, **options):
+    """Another server, on the server's core."""
+    process = subprocess.Popen([*SERVER_CORE, *map(str, command)], **options)
+    try:
+        deadline = time.monotonic() + 120
+        while True:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            assert process.poll() is None, command
+            assert time.monotonic() < deadline, command
+            time.sleep(0.1)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def uvicorn_peer(app, folder, parser):
+    port = free_port()
+    options = ["--app-dir", folder, "--port", port, "--http", parser, "--no-access-log", "--log-level", "warning"]
+    return peer([sys.executable, "-B", "-m", "uvicorn", app, *options], port)

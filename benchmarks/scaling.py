@@ -1,0 +1,54 @@
+"""Time and memory of `fit` and `score` over HTTP, at 100,000 and 1,000,000 rows of 20 columns. Linux only."""
+
+import re
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from harness import serving
+
+
+def pool_memory(server, field):
+    """In MiB, summed over the server's child processes."""
+    tasks = Path(f"/proc/{server.process.pid}/task").iterdir()
+    children = [child for task in tasks for child in (task / "children").read_text().split()]
+    statuses = [Path(f"/proc/{child}/status").read_text() for child in children]
+    for child in children if field == "VmRSS" else ():
+        Path(f"/proc/{child}/clear_refs").write_text("5")  # the peak starts again from here
+    return sum(int(re.search(rf"{field}:\s+(\d+)", status)[1]) for status in statuses) / 1024
+
+
+def measure(route, accept, rows):
+    with tempfile.TemporaryDirectory() as folder, serving(Path(folder)) as server:
+
+        def post(route, content):
+            server.client.post(f"/v1/models/m/{route}", content=content, headers={"Accept": accept}).raise_for_status()
+
+        for warming in ("fit", route):
+            post(warming, rows.head(5000).write_csv())
+        content, trials = rows.write_csv().encode(), []
+        for _ in range(3):
+            before, start = pool_memory(server, "VmRSS"), time.perf_counter()
+            post(route, content)
+            trials.append((time.perf_counter() - start, pool_memory(server, "VmHWM") - before))
+        # Later trials reuse the memory that the first one took.
+        return sorted(seconds for seconds, _ in trials)[1], trials[0][1]
+
+
+def main():
+    rows = pl.DataFrame((np.random.default_rng(0).normal(size=(1_000_000, 20)) * 10 + 100).round(4))
+    print("| Call | 100,000 rows | 1,000,000 rows | Time ratio | Memory ratio |\n|---|---|---|---|---|")
+    for route, accept in (("fit", "application/json"), ("score", "application/json"), ("score", "text/csv")):
+        small, large = measure(route, accept, rows.head(100_000)), measure(route, accept, rows)
+        sizes = " | ".join(f"{seconds:.2f} s, {memory:.0f} MiB" for seconds, memory in (small, large))
+        print(f"| `{route}`, {accept} | {sizes} | {large[0] / small[0]:.1f} | {large[1] / small[1]:.1f} |", flush=True)
+    content, start = rows.write_csv().encode(), time.perf_counter()
+    pl.read_csv(content)
+    print(f"\nPolars reads the {len(content) / 2**20:.0f} MiB CSV in {time.perf_counter() - start:.2f} s.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""Assertions and small data shared by the tests."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from faultlens import demo
+
+NORMAL = pl.read_csv(demo.NORMAL)
+FAULTS = pl.read_csv(demo.SIMULATED_FAULTS)
+TWO_FAULTS = FAULTS.filter(pl.col("label").is_in(["take_up_speed:low", "gear_pump_speed:high"]))
+STUDY_LABEL = "gear_pump_temperature:low+take_up_speed:low"
+
+
+def post(client, address, rows, status=None, **options):
+    content = rows.write_csv() if isinstance(rows, pl.DataFrame) else rows
+    response = client.post(address, content=content, params=options)
+    assert response.status_code == status if status else response.is_success, response.text
+    return response.json()
+
+
+def assert_problem(response, status, *mentions):
+    assert response.status_code == status, response.text
+    assert response.headers["content-type"] == "application/problem+json"
+    problem = response.json()
+    assert problem["status"] == status
+    assert problem["title"]
+    for mention in mentions:
+        assert mention in problem["detail"]
+
+
+def assert_same(actual, expected, tolerance=1e-9):
+    """Equal JSON, with numbers to a relative tolerance."""
+    if isinstance(expected, dict):
+        assert actual.keys() == expected.keys()
+        for name in expected:
+            assert_same(actual[name], expected[name], tolerance)
+    elif isinstance(expected, list):
+        assert len(actual) == len(expected)
+        for one, other in zip(actual, expected, strict=True):
+            assert_same(one, other, tolerance)
+    elif isinstance(expected, float):
+        assert actual == pytest.approx(expected, rel=tolerance, abs=tolerance)
+    else:
+        assert actual == expected
+
+
+def frame(values):
+    return pl.DataFrame(values, schema=[f"x{number}" for number in range(1, values.shape[1] + 1)], orient="row")
+
+
+def correlated(random, rows, variables, correlation=0.5):
+    own, common = random.normal(size=(rows, variables)), random.normal(size=(rows, 1))
+    return np.sqrt(1 - correlation) * own + np.sqrt(correlation) * common
+
+
+def warnings_of(bundle):
+    return {notice.code: notice.detail for notice in bundle.model.report.warnings}
+
+
+def variables_of(bundle):
+    return [variable.name for variable in bundle.model.report.variables]
+
+
+def flagged(verdict):
+    return {entry["variable"] for entry in verdict["contributions"] if entry["flagged"]}
