@@ -14,8 +14,8 @@ import httpx
 import msgspec
 import polars as pl
 
-from faultlens.model import answer, evaluate, fit, train
-from faultlens.model.options import EvaluateOptions, FitOptions, ScoreOptions, TrainOptions
+from faultlens.model import answer, evaluate, fit, onset, train
+from faultlens.model.options import EvaluateOptions, FitOptions, OnsetOptions, ScoreOptions, TrainOptions
 from faultlens.tables.read import read_table
 from faultlens.tables.table import FrameTable, Source
 
@@ -38,7 +38,7 @@ def fitted(rows, **options):
 
 def trained(bundle, rows, **options):
     options = TrainOptions(**options)
-    return train.train(bundle, table(rows, options), options)
+    return train.train(bundle, None if rows is None else table(rows, options), options)
 
 
 def evaluated(bundle, rows, **options):
@@ -46,14 +46,19 @@ def evaluated(bundle, rows, **options):
     return evaluate.evaluate(bundle.model, table(rows, options), options, "model", 1)
 
 
-def scored(bundle, rows, state=None, **options):
+def dated(bundle, rows, **options):
+    options = OnsetOptions(**options)
+    return onset.find_onset(bundle.model, bundle.phase1, table(rows, options), options, "model", 1).onset
+
+
+def scored(bundle, rows, state=None, more_to_come=False, **options):
     """The verdicts as columns, and the state after them."""
     options = ScoreOptions(**options)
-    return bundle.model.score(table(rows, options), state or {}, options, options.explain == "all")
+    return bundle.model.score(table(rows, options), state or {}, options, options.explain == "all", more_to_come)
 
 
 def as_json(columns, top=10):
-    return msgspec.json.decode(msgspec.json.encode(answer.to_answer(columns, "model", 1, top)))["verdicts"]
+    return msgspec.json.decode(msgspec.json.encode(answer.to_verdicts(columns, top)))
 
 
 def verdicts(bundle, rows, top=10, **options):

@@ -1,4 +1,4 @@
-"""The main job: fit, train, score, evaluate."""
+"""The main job: fit, train, score, evaluate, onset."""
 
 from typing import Annotated
 
@@ -11,7 +11,8 @@ from faultlens.api.service import service_of
 from faultlens.api.spec import answers, takes_table
 from faultlens.model.answer import Scored
 from faultlens.model.evaluate import Evaluation
-from faultlens.model.options import EvaluateOptions, FitOptions, ScoreOptions, TrainOptions
+from faultlens.model.onset import Dated
+from faultlens.model.options import EvaluateOptions, FitOptions, OnsetOptions, ScoreOptions, TrainOptions
 from faultlens.store.models import ModelVersion
 from faultlens.tables.read import is_plain_text
 from faultlens.tables.write import WRITERS
@@ -80,3 +81,12 @@ async def evaluate(request: Request, options: Annotated[EvaluateOptions, Query()
     target = await service.target(name, options.version)
     async with received(request) as body:
         return Response(await service.batches.run(jobs.run_evaluate, target, body, options), media_type=JSON)
+
+
+@router.post("/models/{name}/onset", responses=answers(Dated), openapi_extra=takes_table(examples.CHANGING_ROWS))
+async def onset(request: Request, options: Annotated[OnsetOptions, Query()], name: Name) -> Response:
+    """Find when a change began, in rows that are in time order and end at or after a signal."""
+    service = service_of(request)
+    target = await service.target(name, options.version)
+    async with received(request) as body:
+        return Response(await service.batches.run(jobs.run_onset, target, body, options), media_type=JSON)

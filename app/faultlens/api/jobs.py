@@ -1,6 +1,6 @@
 """Work that goes from bytes to bytes, and so can run in any process."""
 
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,13 +10,21 @@ from faultlens.api.bodies import JSON, Body, spooled
 from faultlens.api.cache import ModelCache
 from faultlens.model.activation import reason_to_wait
 from faultlens.model.answer import to_answer
-from faultlens.model.bundle import Bundle, LabelledRows
+from faultlens.model.bundle import Bundle, LabelledRows, PhaseOneRows
 from faultlens.model.evaluate import evaluate
 from faultlens.model.file import pack, unpack
 from faultlens.model.fit import fit
 from faultlens.model.flat import to_frame
 from faultlens.model.model import Model
-from faultlens.model.options import ActivateOptions, EvaluateOptions, FitOptions, ScoreOptions, TrainOptions
+from faultlens.model.onset import find_onset
+from faultlens.model.options import (
+    ActivateOptions,
+    EvaluateOptions,
+    FitOptions,
+    OnsetOptions,
+    ScoreOptions,
+    TrainOptions,
+)
 from faultlens.model.train import keep_diagnoser, train
 from faultlens.store.database import Database
 from faultlens.store.models import ModelStore
@@ -48,6 +56,11 @@ def _models(url: str) -> ModelCache:
     return ModelCache(_store(url))
 
 
+@lru_cache(maxsize=2)
+def _phase_one(target: Target) -> PhaseOneRows:
+    return _store(target.url).load(target.name, target.version, PhaseOneRows)
+
+
 def _add_version(change: Change, bundle: Bundle, options: ActivateOptions) -> bytes:
     store, wait = _store(change.url), None
     if options.activate is None and change.active is not None:
@@ -66,7 +79,7 @@ def run_fit(change: Change, body: Body, options: FitOptions) -> bytes:
 
 
 def run_train(change: Change, base: int, body: Body, options: TrainOptions) -> bytes:
-    table = body.table(options)
+    table = None if options.method == "anova_nn" and not body.read().strip(b" \r\n{}[]") else body.table(options)
     return _add_version(change, train(_store(change.url).load_bundle(change.name, base), table, options), options)
 
 
@@ -81,6 +94,11 @@ def run_export(target: Target) -> bytes | Path:
 def run_evaluate(target: Target, body: Body, options: EvaluateOptions) -> bytes:
     model = _models(target.url).load(target.name, target.version)
     return msgspec.json.encode(evaluate(model, body.table(options), options, target.name, target.version))
+
+
+def run_onset(target: Target, body: Body, options: OnsetOptions) -> bytes:
+    model, phase1 = _models(target.url).load(target.name, target.version), _phase_one(target)
+    return msgspec.json.encode(find_onset(model, phase1, body.table(options), options, target.name, target.version))
 
 
 def score_with(model: Model, target: Target, body: Body, options: ScoreOptions, media_type: str) -> bytes:

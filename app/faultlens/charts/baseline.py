@@ -21,9 +21,19 @@ class Baseline(Struct, frozen=True, dict=True):
     relations: Floats  # (tied, free): a tied variable's change for one sd of each free one
     limits: Floats  # (free + 1,): the T² limit for each number of variables present
     rows: float  # the Phase-I rows, less what their gaps cost
+    freedom: float  # of the covariance: rows − 1, or rows − subgroups
+    shrunk: bool = False  # the rows were too few for the sample covariance
+    level_shares: tuple[Floats, ...] = ()  # for each category: its levels' shares, then a new level's
+    serial: bool = False  # each row resembles the last
+    drifting: tuple[int, ...] = ()  # variables charted as their change since the row before
+    group_size: int = 0  # the usual size of a subgroup; 0 for single rows
 
     def __post_init__(self) -> None:
-        require(0 < self.free <= self.size and self.rows > 1, "baseline")
+        require(0 < self.free <= self.size and self.rows > 1 and self.freedom > 0, "baseline")
+        require(all(0 <= at < self.size for at in self.drifting) and self.serial >= bool(self.drifting), "drift")
+        require(0 <= self.group_size <= 10**7 and not (self.group_size and self.level_shares), "subgroups")
+        for shares in self.level_shares:
+            require_floats(shares, max(len(shares), 2), positive=True)
         require_floats(self.mean, self.size)
         require_floats(self.scale, self.size, positive=True)
         require_floats(self.whitening, self.free, self.free)
@@ -42,6 +52,24 @@ class Baseline(Struct, frozen=True, dict=True):
     @cached_property
     def precision(self) -> Floats:
         return self.whitening.T @ self.whitening
+
+    @cached_property
+    def correlation(self) -> Floats:
+        lower = np.linalg.inv(self.whitening)
+        return np.asarray(lower @ lower.T)
+
+    @property
+    def memory_size(self) -> int:
+        """Whether a run has begun, then the last value of each drifting variable."""
+        return self.serial + len(self.drifting)
+
+    def z(self, deviations: Floats) -> Floats:
+        """RAM's signed terms of the free variables, for rows without gaps."""
+        return np.asarray(deviations[:, : self.free] @ self._to_z)
+
+    @cached_property
+    def _to_z(self) -> Floats:
+        return np.asarray(self.precision / np.sqrt(np.diag(self.precision)))
 
     def deviations(self, values: Floats) -> Floats:
         """Each value's distance from normal in sd; for a tied variable, from its relation, and 0 if that holds."""

@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from faultlens.arrays import Floats, Ints
 from faultlens.charts.baseline import BROKEN, Baseline
 from faultlens.charts.covariance import moments, shrunk_covariance, whitening_of
 from faultlens.charts.dependence import Relation, find_copies, find_relations
-from faultlens.charts.limits import held_out_limits, new_row_limits
+from faultlens.charts.limits import cube_root_limits, hotelling_limits
 from faultlens.charts.sweep import t2_values
 from faultlens.errors import BadInputError
 
@@ -27,8 +28,9 @@ def _worth(rows: Floats) -> float:
     return float(len(rows) * (1 - np.isnan(rows).mean()) ** 2)
 
 
-def _supports_covariance(rows: Floats) -> bool:
-    present, width = ~np.isnan(rows), rows.shape[1]
+def _supports_covariance(rows: Floats, means: int) -> bool:
+    """`means` is how many means were taken out of the rows."""
+    present, width = ~np.isnan(rows), rows.shape[1] + means - 1
     enough = present.all(axis=1).sum() >= width + 2 or present.sum(axis=0).min() >= 3 * width
     return bool(enough and _worth(rows) >= width + 2)
 
@@ -48,12 +50,12 @@ def _held_out_t2(rows: Floats) -> Floats:
     return values
 
 
-def _split_dependent(rows: Floats) -> tuple[dict[int, Relation], tuple[Floats, Floats] | None]:
+def _split_dependent(rows: Floats, means: int) -> tuple[dict[int, Relation], tuple[Floats, Floats] | None]:
     """The relations among the columns, and the moments of the other columns if the rows support them."""
-    copies = {} if _supports_covariance(rows) else find_copies(rows)
+    copies = {} if _supports_covariance(rows, means) else find_copies(rows)
     others = np.setdiff1d(np.arange(rows.shape[1]), list(copies))
     rest = rows[:, others] if copies else rows
-    if not _supports_covariance(rest):
+    if not _supports_covariance(rest, means):
         return copies, None
     mean, covariance = moments(rest)
     found = find_relations(rest, covariance)
@@ -72,7 +74,8 @@ def _split_dependent(rows: Floats) -> tuple[dict[int, Relation], tuple[Floats, F
     return copies, moments(np.delete(rest, list(found), axis=1)) if found else (mean, covariance)
 
 
-def estimate_baseline(values: Floats, alpha: float) -> Estimate:
+def estimate_baseline(values: Floats, alpha: float, means: int = 1) -> Estimate:
+    """For subgroups, `values` have each subgroup's mean moved to the grand mean, and `means` counts those."""
     count, width = values.shape
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     size = np.maximum(np.abs(low), np.abs(high))
@@ -87,7 +90,7 @@ def estimate_baseline(values: Floats, alpha: float) -> Estimate:
     spread = np.nanstd(rows, axis=0, ddof=1)
     rows /= spread
 
-    relations, plain = _split_dependent(rows)
+    relations, plain = _split_dependent(rows, means)
     kept = np.setdiff1d(np.arange(len(varying)), list(relations))
     rows = rows[:, kept] if relations else rows
     if plain is None and count < FEWEST_ROWS_TO_SHRINK:
@@ -105,8 +108,11 @@ def estimate_baseline(values: Floats, alpha: float) -> Estimate:
         mean[at] = center[column] + spread[column] * (relation.intercept + relation.slopes @ shift[members])
         slopes[at, members] = spread[column] * relation.slopes * stretch[members]
         tolerance[at] = spread[column] * max(10 * relation.largest_residual, 1e-4)
-    scale = tolerance / BROKEN
-    mean[free], scale[free] = center[kept] + spread[kept] * shift, spread[kept] * stretch
+    rows_worth = _worth(rows)
+    freedom = rows_worth - means * (1 if means == 1 else rows_worth / count)
+    pooling = np.sqrt((count - 1) / (count - means))
+    scale, slopes = tolerance / BROKEN, slopes * pooling
+    mean[free], scale[free] = center[kept] + spread[kept] * shift, spread[kept] * stretch * pooling
 
     order = np.concatenate([free, tied])
     baseline = Baseline(
@@ -114,12 +120,39 @@ def estimate_baseline(values: Floats, alpha: float) -> Estimate:
         scale[order],
         whitening_of(covariance / np.outer(stretch, stretch)),
         slopes[tied],
-        new_row_limits(len(free), _worth(rows), alpha)
+        hotelling_limits(len(free), freedom, alpha) * (1 + 1 / (rows_worth if means == 1 else means))
         if held_out is None
-        else held_out_limits(held_out, len(free), alpha),
-        _worth(rows),
+        else cube_root_limits(held_out, len(free), alpha),
+        rows_worth,
+        freedom,
+        shrunk=held_out is not None,
     )
     return Estimate(baseline, order, held_out)
+
+
+def gauge_steps(deviations: Floats) -> Floats:
+    """The smallest difference that each column shows."""
+    steps = np.diff(np.sort(deviations[:20_000], axis=0), axis=0)
+    return np.asarray(np.fmin.reduce(np.where(steps > 1e-7, steps, np.nan), axis=0, initial=1))
+
+
+def reshaped(baseline: Baseline, deviations: Floats, steps: Floats) -> Baseline:
+    """The baseline with its free variables estimated again from some complete rows of their deviations."""
+    shift, covariance = moments(deviations)
+    # A coarse gauge may stand still in these rows, and one tick of it must not then count as a thousand sd.
+    np.fill_diagonal(covariance, np.maximum(np.diag(covariance) + steps**2 / 120, steps**2 / 4))
+    stretch = np.sqrt(np.diag(covariance))
+    if baseline.shrunk or len(deviations) < baseline.free + 2:
+        correlation = shrunk_covariance((deviations - shift) / stretch)
+    else:
+        correlation = covariance / np.outer(stretch, stretch)
+        np.fill_diagonal(correlation, 1 + 1e-9)
+    free, mean, scale = baseline.free, baseline.mean.copy(), baseline.scale.copy()
+    mean += np.concatenate([scale[:free] * shift, baseline.relations @ shift])
+    scale[:free] *= stretch
+    return replace(
+        baseline, mean=mean, scale=scale, whitening=whitening_of(correlation), relations=baseline.relations * stretch
+    )
 
 
 def _too_few_rows(count: int, width: int) -> BadInputError:

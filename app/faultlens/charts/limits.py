@@ -1,4 +1,4 @@
-"""Control limits for T²."""
+"""Control limits for T² from distribution theory."""
 
 import numpy as np
 from scipy import special
@@ -11,10 +11,19 @@ def _odds_above(a: float | Floats, b: float | Floats, alpha: float) -> Floats:
     return np.asarray(special.betainccinv(a, b, alpha) / special.betaincinv(b, a, alpha))
 
 
-def new_row_limits(variables: int, rows: float, alpha: float) -> Floats:
-    """p(m+1)(m−1) / (m(m−p)) · F(1−α; p, m−p), for p = 0 … variables present."""
+def hotelling_limits(variables: int, freedom: float, alpha: float) -> Floats:
+    """pν / (ν−p+1) · F(1−α; p, ν−p+1), for p = 0 … variables present and a covariance with ν degrees of freedom.
+
+    For the mean of n new rows against that of N earlier ones, the limit is (1 + n/N) times this.
+    """
     present = np.maximum(np.arange(variables + 1.0), 1)
-    return (rows + 1) * (rows - 1) / rows * _odds_above(present / 2, (rows - present) / 2, alpha)
+    return freedom * _odds_above(present / 2, (freedom - present + 1) / 2, alpha)
+
+
+def chi2_ratios(variables: int, alpha: float) -> Floats:
+    """How a limit falls when only p = 0 … variables are present."""
+    limits = special.chdtri(np.maximum(np.arange(variables + 1.0), 1), alpha)
+    return np.asarray(limits / limits[-1])
 
 
 def fitted_row_limits(variables: int, rows: float, alpha: float) -> Floats:
@@ -23,7 +32,7 @@ def fitted_row_limits(variables: int, rows: float, alpha: float) -> Floats:
     return np.asarray((rows - 1) ** 2 / rows * special.betainccinv(present / 2, (rows - present - 1) / 2, alpha))
 
 
-def held_out_limits(held_out_t2: Floats, variables: int, alpha: float) -> Floats:
+def cube_root_limits(held_out_t2: Floats, variables: int, alpha: float) -> Floats:
     """A prediction limit from T² values of rows that the estimate did not see.
 
     The cube root of a χ²-like value is near normal (Wilson and Hilferty, 1931). With fewer

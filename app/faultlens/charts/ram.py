@@ -6,26 +6,67 @@ predict, in sd of that prediction.
 
 from typing import Literal, NamedTuple
 
-from faultlens.arrays import Bools, Floats
-from faultlens.charts.baseline import Baseline
+import numpy as np
+
+from faultlens.arrays import Bools, Floats, Ints
+from faultlens.charts.levels import level_surprisals
+from faultlens.charts.rows import Rows
 from faultlens.charts.sweep import ram_terms
 
 FlagRule = Literal["stepwise", "chi2"]
 CHI2_CUTOFF = 10.827566170662733  # χ²(0.999; 1)
 
+# What happened to a variable. AS_MEASURED leaves high or low to its value and its expected value.
+AS_MEASURED, HIGH, LOW, WIDER, NARROWER, STUCK, RARE_LEVEL, NEW_LEVEL = range(8)
+
 
 class Blame(NamedTuple):
-    """One entry for each explained row and variable. Charts may add what T² does not see."""
+    """One entry for each explained row and variable, the categories last. Charts add what T² does not see."""
 
-    z: Floats
     d: Floats  # NaN where the value is missing
     expected: Floats
     flagged: Bools
+    marks: Ints
+    by_ram: Bools  # rows where RAM itself flagged a variable
+
+    def add(self, guilty: Bools, sizes: Floats, marks: Ints | int = AS_MEASURED) -> None:
+        """Flag the first columns where `guilty`. On a row that RAM cannot explain, `sizes` also ranks them."""
+        width = guilty.shape[1]
+        guilty = guilty & ~np.isnan(self.d[:, :width])
+        news = guilty & ~self.flagged[:, :width]
+        np.copyto(self.marks[:, :width], marks, where=news & (self.marks[:, :width] < RARE_LEVEL))
+        np.maximum(self.d[:, :width], sizes, out=self.d[:, :width], where=guilty & ~self.by_ram[:, None])
+        self.flagged[:, :width] |= guilty
 
 
-def decompose(baseline: Baseline, deviations: Floats, rule: FlagRule) -> Blame:
-    z, expected, flagged = ram_terms(deviations, baseline.whitening, baseline.precision, baseline.limits)
-    d = z * z
+def leaders(parts: Floats, excess: Floats) -> Bools:
+    """In each row, the fewest of the largest parts that add up to its excess over a limit."""
+    parts = np.nan_to_num(parts)
+    order = np.argsort(-parts, axis=1, kind="stable")
+    ranked = np.take_along_axis(parts, order, axis=1)
+    needed = np.empty(parts.shape, np.bool_)
+    np.put_along_axis(needed, order, (ranked.cumsum(axis=1) - ranked < excess[:, None]) & (ranked > 0), axis=1)
+    return needed
+
+
+def decompose(rows: Rows, picked: Ints, rule: FlagRule) -> Blame:
+    baseline = rows.baseline
+    deviations = rows.deviations.take(picked, axis=0)
+    d, expected, flagged = ram_terms(deviations, baseline.whitening, baseline.precision, baseline.limits)
+    d *= d
     expected *= baseline.scale
+    if rows.subgroups is not None:
+        expected /= np.sqrt(rows.subgroups.sizes[picked, None])
     expected += baseline.mean
-    return Blame(z, d, expected, flagged if rule == "stepwise" else d >= CHI2_CUTOFF)
+    if baseline.drifting:
+        expected += rows.values[picked] - rows.charted[picked]
+    if rule == "chi2":
+        flagged = d >= CHI2_CUTOFF
+    blame = Blame(d, expected, flagged, np.zeros(d.shape, np.int64), np.logical_or.reduce(flagged, axis=1))
+    if not baseline.level_shares:
+        return blame
+    # Twice a level's surprisal is on the scale of a χ² term.
+    levels = rows.levels[picked]
+    is_new = levels == [len(shares) - 1 for shares in baseline.level_shares]
+    more = 2 * level_surprisals(baseline.level_shares, levels), levels * np.nan, is_new, RARE_LEVEL + is_new
+    return Blame._make((*(np.concatenate(pair, axis=1) for pair in zip(blame, more, strict=False)), blame.by_ram))

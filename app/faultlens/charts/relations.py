@@ -6,18 +6,21 @@ import numpy as np
 
 from faultlens.arrays import Floats, Ints
 from faultlens.charts.baseline import BROKEN
-from faultlens.charts.chart import Chart, LimitMethod, PhaseOne, Reading, Rows
+from faultlens.charts.chart import Chart, PhaseOne, Reading
 from faultlens.charts.ram import Blame
+from faultlens.charts.rows import Rows
 
 
-class Relations(Chart, frozen=True, tag="relations"):
+class Relations(Chart, frozen=True, kw_only=True, tag="relations"):
     """The largest break in units of its tolerance; 0 while everything holds. It takes no share of alpha."""
 
     name: ClassVar[str] = "relations"
+    purpose: ClassVar[str] = "for constants and exact relations"
+    for_subgroups: ClassVar[bool] = True
 
     @classmethod
-    def fit(cls, phase1: PhaseOne, alpha: float, limit_method: LimitMethod) -> Self:
-        return cls(1.0, f"Exact in all {len(phase1.rows.values)} rows, so any change beyond rounding signals")
+    def prepare(cls, rows: Rows, phase1: PhaseOne) -> Self:
+        return cls(basis="Exact in all of Phase I, so any change beyond rounding signals")
 
     def score(self, rows: Rows, memory: Floats) -> Reading:
         breaks = np.abs(rows.deviations[:, rows.baseline.free :])
@@ -27,9 +30,9 @@ class Relations(Chart, frozen=True, tag="relations"):
         baseline, free = rows.baseline, rows.baseline.free
         values, breaks = rows.values[picked], rows.deviations[picked, free:]
         residuals = breaks * baseline.scale[free:]
-        blame.expected[:, free:] = values[:, free:] - residuals
+        blame.expected[:, free : baseline.size] = values[:, free:] - residuals
         moved_by_t2 = blame.flagged[:, :free].copy()
-        blame.flagged[:, free:] = broken = np.abs(breaks) > 0
+        blame.flagged[:, free : baseline.size] = broken = np.abs(breaks) > 0
         for tied in np.flatnonzero(broken.any(axis=0) & baseline.relations.any(axis=1)):
             # Any member of the relation may be the one that moved, unless T² has singled one out.
             members = np.flatnonzero(baseline.relations[tied])

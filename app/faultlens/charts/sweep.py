@@ -111,3 +111,19 @@ def ram_terms(deviations: Floats, whitening: Floats, precision: Floats, limits: 
                 total -= _leave_out(worst, done, precision, pull, diagonal, factors)
                 done += 1
     return z, expected, flagged
+
+
+@kernel
+def completed(deviations: Floats, whitening: Floats, precision: Floats, correlation: Floats) -> Floats:
+    """The free variables, each gap filled with what the row's other values predict."""
+    free = len(whitening)
+    out = deviations[:, :free].copy()
+    pull, diagonal, factors = np.empty(free), np.empty(free), np.empty((free, free))
+    for row in range(len(out)):
+        u = deviations[row, :free]
+        if np.isnan(u.sum()):
+            _t2_of_present(u, whitening, precision, pull, diagonal, factors)
+            for j in range(free):
+                if np.isnan(u[j]):
+                    out[row, j] = (correlation[j] * pull).sum()
+    return out

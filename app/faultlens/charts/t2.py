@@ -1,42 +1,71 @@
-"""Hotelling's T² for single rows."""
+"""Hotelling's T² for single rows and for subgroup means."""
 
 from typing import ClassVar, Self
 
+import numpy as np
+from msgspec.structs import replace
+
 from faultlens.arrays import Floats, require_floats
 from faultlens.charts.baseline import Baseline
-from faultlens.charts.chart import Chart, LimitMethod, PhaseOne, Reading, Rows
-from faultlens.charts.limits import held_out_limits, new_row_limits
+from faultlens.charts.chart import Chart, PhaseOne, Reading
+from faultlens.charts.limits import chi2_ratios, cube_root_limits, fitted_row_limits, hotelling_limits
+from faultlens.charts.rows import Rows
 from faultlens.charts.sweep import t2_values
 from faultlens.errors import BadInputError
 
 
-class HotellingT2(Chart, frozen=True, tag="t2"):
-    """T² = (x − x̄)ᵀ S⁻¹ (x − x̄), over the variables that a row has."""
+class HotellingT2(Chart, frozen=True, kw_only=True, tag="t2"):
+    """T² = n (x̄ − μ)ᵀ S⁻¹ (x̄ − μ), over the variables that a row or subgroup has."""
 
     name: ClassVar[str] = "t2"
+    purpose: ClassVar[str] = "for a row or mean unlike Phase I"
+    for_subgroups: ClassVar[bool] = True
 
-    limits: Floats  # by the number of variables present
+    ratios: Floats  # the limit's factor for each number of variables present
 
     @classmethod
-    def fit(cls, phase1: PhaseOne, alpha: float, limit_method: LimitMethod) -> Self:
-        baseline, count = phase1.rows.baseline, len(phase1.rows.values)
-        if phase1.held_out_t2 is None:
-            limits = new_row_limits(baseline.free, baseline.rows, alpha)
-            worth = "" if baseline.rows == count else f" worth {baseline.rows:.8g} complete ones"
-            basis = f"F({baseline.free}, {baseline.rows - baseline.free:.8g}), {count} rows{worth}"
-        elif limit_method == "f":
+    def prepare(cls, rows: Rows, phase1: PhaseOne) -> Self:
+        return cls(ratios=chi2_ratios(rows.baseline.free, phase1.request.alpha))
+
+    def with_exact_limit(self, phase1: PhaseOne, alpha: float) -> Self:
+        baseline, count = phase1.rows.baseline, len(phase1.rows.runs)
+        free, size = baseline.free, baseline.group_size
+        if phase1.shrunk_t2 is None:
+            limits = hotelling_limits(free, baseline.freedom, alpha) * (1 + max(size, 1) / baseline.rows)
+            amount = f"{count} subgroups, {baseline.rows:.8g} rows, n = {size}" if size else f"{count} rows"
+            worth = "" if size or baseline.rows == count else f" worth {baseline.rows:.8g} complete ones"
+            basis = f"F({free}, {baseline.freedom - free + 1:.8g}), {amount}{worth}"
+        elif phase1.request.limit_method == "f":
             raise BadInputError(
-                f"Too few rows for the F limit: {baseline.free} variables need at least {baseline.free + 2} "
-                f"complete rows, and there are {count} in all. Send more, or use limit_method=auto."
+                f"Too few rows for the F limit: {free} variables need at least {free + 2} complete rows, "
+                f"and one more for each subgroup. Send more, or use limit_method=auto."
             )
         else:
-            limits = held_out_limits(phase1.held_out_t2, baseline.free, alpha)
-            basis = f"t({count - 1}) on the cube roots of held-out T², {count} rows"
-        return cls(float(limits[-1]), f"{basis}, alpha {alpha:g}", limits)
+            limits = cube_root_limits(phase1.shrunk_t2, free, alpha) * (baseline.rows / baseline.freedom if size else 1)
+            basis = f"t({len(phase1.shrunk_t2) - 1}) on the cube roots of held-out T², {len(phase1.shrunk_t2)} rows"
+        return replace(self, ratios=limits / limits[-1]).with_limit(limits[-1], alpha, basis)
+
+    def fitted_row_limits(self, phase1: PhaseOne) -> tuple[Floats, str] | None:
+        rows, alpha = phase1.rows, phase1.request.alpha
+        baseline, count = rows.baseline, len(rows.runs)
+        if baseline.shrunk:
+            return None
+        present = (~np.isnan(rows.deviations[:, : baseline.free])).sum(axis=1)
+        if rows.subgroups is None:
+            basis = f"Beta({baseline.free / 2:g}, {(count - baseline.free - 1) / 2:.8g}), {count} rows"
+            return fitted_row_limits(baseline.free, count, alpha)[present], basis
+        limits = hotelling_limits(baseline.free, baseline.freedom, alpha)[present] * (
+            1 - rows.subgroups.sizes / baseline.rows
+        )
+        return limits, f"F({baseline.free}, {baseline.freedom - baseline.free + 1:.8g}), {count} subgroups"
 
     def check(self, baseline: Baseline) -> None:
-        require_floats(self.limits, baseline.free + 1, positive=True)
+        require_floats(self.ratios, baseline.free + 1, positive=True)
 
     def score(self, rows: Rows, memory: Floats) -> Reading:
-        values, present = t2_values(rows.deviations, rows.baseline.whitening, rows.baseline.precision)
-        return Reading(values, self.limits[present])
+        baseline = rows.baseline
+        values, present = t2_values(rows.deviations, baseline.whitening, baseline.precision)
+        limits = self.ratios[present] * (self.limit if rows.lone is None else self.limits_for(rows))
+        if rows.subgroups is not None:
+            limits *= (baseline.rows + rows.subgroups.sizes) / (baseline.rows + baseline.group_size)
+        return Reading(values, limits)

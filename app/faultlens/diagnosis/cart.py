@@ -4,14 +4,16 @@ A plant can spare about five rows a fault, too few to place a split well. So the
 rows drawn around the faults' signatures, each labelled with the fault most likely to have caused it.
 """
 
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from faultlens.arrays import Floats, Ints
+from faultlens.arrays import Bools, Floats, Ints, require, require_indices
 from faultlens.charts.baseline import Baseline
-from faultlens.diagnosis.diagnoser import Evidence, Examples
+from faultlens.charts.sweep import t2_values
+from faultlens.diagnosis.diagnoser import Evidence, Examples, usual_level
 from faultlens.diagnosis.growing import grow, leaf_probabilities, pruned
+from faultlens.diagnosis.level_effects import telling_levels
 from faultlens.diagnosis.signature_fit import fit_signatures
 from faultlens.diagnosis.signatures import OVERRULED, Signatures, bounded
 from faultlens.diagnosis.tree import Bounds, Tree
@@ -23,33 +25,45 @@ MOST_FEATURES = 40
 ROWS_A_LEAF_MUST_MEND = 2
 
 
-def _features(z: Floats, deviations: Floats, free: int) -> Floats:
-    """Each variable against its normal mean, then each free one against what the others predict."""
-    return np.concatenate((deviations, z[:, :free]), axis=1)
+class Drawn(NamedTuple):
+    deviations: Floats
+    levels: Ints
+    posterior: Floats
+
+
+def _joined(*draws: Drawn) -> Drawn:
+    return Drawn._make(map(np.concatenate, zip(*draws, strict=True)))
+
+
+def _features(baseline: Baseline, deviations: Floats, levels: Ints, asked: Ints) -> Floats:
+    """Each variable against its normal mean, each free one against what the others predict, and the `asked` levels."""
+    numbers = deviations, baseline.z(deviations)
+    return np.concatenate((*numbers, levels[:, asked[:, 0]] == asked[:, 1]) if len(asked) else numbers, axis=1)
+
+
+def _with_posterior(signatures: Signatures, deviations: Floats, levels: Ints, labels: int) -> Drawn:
+    parts = np.array_split(np.arange(len(levels)), 1 + len(levels) * len(signatures.weights) // 500_000)
+    posterior = [signatures.posterior(deviations[part], levels[part], labels) for part in parts]
+    return Drawn(deviations, levels, np.concatenate(posterior))
 
 
 def _simulate(
-    signatures: Signatures,
-    baseline: Baseline,
-    count: int,
-    labels: int,
-    random: np.random.Generator,
-    widen: float = 1,
-) -> tuple[Floats, Floats]:
-    """Features and label probabilities of simulated rows that T² would signal on."""
-    deviations = signatures.draw(count, random, widen)[0]
+    signatures: Signatures, evidence: Evidence, count: int, labels: int, random: np.random.Generator, widen: float = 1
+) -> Drawn:
+    baseline, (deviations, levels) = evidence.baseline, signatures.draw(count, random, widen)
     tied = deviations[:, baseline.free :]
     tied[np.abs(tied) < 5] = 0
     deviations = bounded(deviations, baseline.free)
-    pull = deviations[:, : baseline.free] @ baseline.precision
-    signalled = ((pull * deviations[:, : baseline.free]).sum(axis=1) > baseline.limits[-1]) | tied.any(axis=1)
-    if signalled.mean() > 0.05:
-        deviations, pull = deviations[signalled], pull[signalled]
-    z = pull / np.sqrt(np.diag(baseline.precision))
-    parts = np.array_split(deviations, 1 + len(deviations) * len(signatures.weights) // 500_000)
-    return _features(z, deviations, baseline.free), np.concatenate(
-        [signatures.posterior(part, labels) for part in parts]
-    )
+
+    def past_t2(deviations: Floats) -> Bools:
+        t2 = t2_values(deviations, baseline.whitening, baseline.precision)[0]
+        return np.asarray((t2 > baseline.limits[-1]) | deviations[:, baseline.free :].any(axis=1))
+
+    # Only signalling rows are diagnosed. Where T² gave the real signals, it can say which these are.
+    signalled, real = past_t2(deviations), past_t2(evidence.deviations[evidence.signalled])
+    if signalled.mean() > 0.05 and real.sum() >= 0.95 * len(real):
+        deviations, levels = deviations[signalled], levels[signalled]
+    return _with_posterior(signatures, deviations, levels, labels)
 
 
 def _telling_features(features: Floats, classes: Ints) -> Ints:
@@ -71,22 +85,23 @@ class Cart(TreeDiagnoser, frozen=True, kw_only=True, tag="cart"):
     can_be_overruled: ClassVar[bool] = True
 
     tree: Tree
+    asked_levels: Ints  # (questions, 2): a category and one of its levels
 
     @classmethod
     def fit(cls, examples: Examples, effort: float = 1.0) -> Self:
-        baseline, random = examples.evidence.baseline, np.random.default_rng(0)
+        evidence, baseline, random = examples.evidence, examples.evidence.baseline, np.random.default_rng(0)
         signatures, labels = fit_signatures(examples, with_pairs=True, effort=effort)
         width = min(2 * baseline.size, MOST_FEATURES)
         count = min(SIMULATED_ROWS, 3_000 * len(labels), WORK_BUDGET / (width * len(labels)), 1e7 / baseline.size)
         count = int(effort * count)
 
         # Wider draws teach the tree the outskirts, where real rows also fall.
-        draws = [_simulate(signatures, baseline, count // 2, len(labels), random, widen) for widen in (1, 1.4)]
-        real = examples.take(np.arange(0, len(examples.classes), 1 + 2 * len(examples.classes) // count)).evidence
-        deviations = bounded(real.deviations, baseline.free)
-        draws.append((_features(real.z, deviations, baseline.free), signatures.posterior(deviations, len(labels))))
-        features = np.concatenate([rows for rows, _ in draws])
-        classes = np.concatenate([posterior.argmax(axis=1) for _, posterior in draws])
+        draws = [_simulate(signatures, evidence, count // 2, len(labels), random, widen) for widen in (1, 1.4)]
+        real = evidence.take(np.arange(0, len(examples.classes), 1 + 2 * len(examples.classes) // count))
+        draws.append(_with_posterior(signatures, bounded(real.deviations, baseline.free), real.levels, len(labels)))
+        deviations, levels, posterior = _joined(*draws)
+        asked = telling_levels(signatures.level_shares)
+        features, classes = _features(baseline, deviations, levels, asked), posterior.argmax(axis=1)
         columns = _telling_features(features, classes)
         tree = pruned(
             grow(features[:, columns], classes, min_samples_leaf=2),
@@ -95,17 +110,14 @@ class Cart(TreeDiagnoser, frozen=True, kw_only=True, tag="cart"):
         )
 
         # Fresh rows, since a leaf flatters the rows that it was cut to fit.
-        features, posterior = _simulate(signatures, baseline, count, len(labels), random)
-        outskirts, outskirt_shares = draws[1]
-        features, shares = (
-            np.concatenate([features, outskirts]),
-            np.concatenate([posterior, 0.05 * outskirt_shares]),
-        )
-        leaves = tree.leaves(features)
+        fresh, outskirts = _simulate(signatures, evidence, count, len(labels), random), draws[1]
+        outskirts = outskirts._replace(posterior=0.05 * outskirts.posterior)
+        deviations, levels, shares = _joined(fresh, outskirts)
+        leaves = tree.leaves(_features(baseline, deviations, levels, asked))
         leaf_labels, probabilities = _leaf_shares(tree, leaves, shares)
         # A leaf answers only for the rows that the signatures let stand.
         checks = leaf_checks(leaf_labels, probabilities, signatures, len(labels))
-        stands = signatures.judge(features[:, : baseline.size].copy(), leaves, *checks) != OVERRULED
+        stands = signatures.judge(deviations, levels, leaves, *checks) != OVERRULED
         leaf_labels, probabilities = _leaf_shares(tree, leaves, shares * np.where(stands, 1, 0.05)[:, None])
         return cls(
             labels=labels,
@@ -113,25 +125,34 @@ class Cart(TreeDiagnoser, frozen=True, kw_only=True, tag="cart"):
             leaf_labels=leaf_labels,
             leaf_probabilities=probabilities,
             tree=tree,
+            asked_levels=asked,
         )
 
     def check(self, baseline: Baseline) -> None:
         super().check(baseline)
-        self.tree.check(baseline.size + baseline.free, len(self.leaf_labels))
+        sizes = np.array([len(shares) for shares in baseline.level_shares], np.int64)
+        require_indices(self.asked_levels, len(self.asked_levels), 2, below=2**31)
+        require((self.asked_levels[:, 1] < sizes[self.asked_levels[:, 0]]).all(), "levels")
+        self.tree.check(baseline.size + baseline.free + len(self.asked_levels), len(self.leaf_labels))
 
-    def leaves(self, evidence: Evidence, deviations: Floats) -> Ints:
-        return self.tree.leaves(_features(evidence.z, deviations, evidence.baseline.free))
+    def leaves(self, baseline: Baseline, deviations: Floats, levels: Ints) -> Ints:
+        return self.tree.leaves(_features(baseline, deviations, levels, self.asked_levels))
 
     def bounds(self, leaf: int) -> Bounds:
         return self.tree.bounds(leaf)
 
     def condition(self, evidence: Evidence, feature: int, low: float, high: float) -> str:
+        if (question := feature - evidence.baseline.size - evidence.baseline.free) >= 0:
+            category, level = self.asked_levels[question].tolist()
+            named = (*map(repr, evidence.level_names[category]), "a level that Phase I never had")[level]
+            return f"{evidence.variables[evidence.baseline.size + category]} is {'not ' * (high < 1)}{named}"
         against_others, variable = divmod(feature, evidence.baseline.size)
         name = evidence.variables[variable]
         if variable >= evidence.baseline.free:
             place = "above" if low >= 0 else "below" if high < 0 else "not above" if low < -10 else "not below"
             return f"{name} is {'at' if -10 <= low < 0 <= high < 10 else place} the value it is tied to"
-        return f"{name} is {_interval(low, high)} {'what the others predict' if against_others else 'its normal mean'}"
+        reference = "what the others predict" if against_others else usual_level(evidence, variable)
+        return f"{name} is {_interval(low, high)} {reference}"
 
 
 def _interval(low: float, high: float) -> str:

@@ -11,15 +11,22 @@ import numpy as np
 
 from faultlens.arrays import Floats, Ints, require, require_indices
 from faultlens.charts.baseline import Baseline
+from faultlens.charts.folds import assign_folds
+from faultlens.charts.levels import level_surprisals
 from faultlens.diagnosis.diagnoser import Evidence, Examples
-from faultlens.diagnosis.folds import assign_folds
 from faultlens.diagnosis.growing import grow, leaf_probabilities, pruned
 from faultlens.diagnosis.labels import faults_of
 from faultlens.diagnosis.signature_fit import fit_signatures
+from faultlens.diagnosis.signatures import bounded
 from faultlens.diagnosis.tree import Bounds, Tree
 from faultlens.diagnosis.tree_diagnoser import TreeDiagnoser, leading_labels
 
 _COSTS_IN_ROWS = (8, 4, 2, 1, 0.5, 0)  # what a leaf must mend to stay; on a tie the smaller tree wins
+
+
+def _d(baseline: Baseline, deviations: Floats, levels: Ints) -> Floats:
+    numbers = np.concatenate([baseline.z(deviations), deviations[:, baseline.free :]], axis=1) ** 2
+    return np.concatenate([numbers, 2 * np.nan_to_num(level_surprisals(baseline.level_shares, levels))], axis=1)
 
 
 def _shares(tree: Tree, d: Floats, classes: Ints, width: int) -> Floats:
@@ -54,7 +61,8 @@ class Cascade(TreeDiagnoser, frozen=True, kw_only=True, tag="cascade"):
 
     @classmethod
     def fit(cls, examples: Examples, effort: float = 1.0) -> Self:
-        d, classes, runs = examples.evidence.z**2, examples.classes, examples.evidence.runs
+        evidence, classes, runs = examples.evidence, examples.classes, examples.evidence.runs
+        d = _d(evidence.baseline, bounded(evidence.deviations, evidence.baseline.free), evidence.levels)
         sizes = np.array([len(faults_of(label)) for label in examples.labels])[classes]
         kinds = np.unique(sizes, return_inverse=True)[1]
         counting_tree, kind_shares = _pruned_tree(d, kinds, runs, kinds.max() + 1)
@@ -91,11 +99,11 @@ class Cascade(TreeDiagnoser, frozen=True, kw_only=True, tag="cascade"):
         super().check(baseline)
         require_indices(self.choices, len(self.counting_tree.leaf_nodes), below=len(self.naming_trees))
         for tree in (self.counting_tree, *self.naming_trees):
-            tree.check(baseline.size, len(tree.leaf_nodes))
+            tree.check(baseline.size + len(baseline.level_shares), len(tree.leaf_nodes))
         require(self._first_leaves[-1] == len(self.leaf_labels), "cascade")
 
-    def leaves(self, evidence: Evidence, deviations: Floats) -> Ints:
-        d = evidence.z**2
+    def leaves(self, baseline: Baseline, deviations: Floats, levels: Ints) -> Ints:
+        d = _d(baseline, deviations, levels)
         first = self.counting_tree.leaves(d)
         second = np.array([tree.leaves(d) for tree in self.naming_trees])
         return np.asarray(self._first_leaves[first] + second[self.choices[first], np.arange(len(d))])

@@ -8,30 +8,59 @@ from msgspec import Struct
 
 from faultlens.arrays import Bools, Floats, Ints
 from faultlens.charts.baseline import Baseline
+from faultlens.charts.folds import FOLDS, assign_folds
 from faultlens.diagnosis.labels import Fault, faults_of
 
 
 class Evidence(NamedTuple):
+    """Every row of a request, in time order. Only the `signalled` ones are diagnosed."""
+
     baseline: Baseline
-    variables: tuple[str, ...]
-    deviations: Floats  # (rows, variables), NaN where missing
-    z: Floats  # RAM's signed terms
+    variables: tuple[str, ...]  # the categories last
+    level_names: tuple[tuple[str, ...], ...]
+    values: Floats  # (rows, numeric variables), NaN where missing
+    deviations: Floats
+    levels: Ints
     runs: Ints
+    signalled: Bools
 
     def take(self, rows: Ints | Bools) -> "Evidence":
-        return self._replace(deviations=self.deviations[rows], z=self.z[rows], runs=self.runs[rows])
+        return Evidence._make((*self[:3], *(column[rows] for column in self[3:])))
 
 
 class Examples(NamedTuple):
-    """Labelled fault rows, without gaps."""
+    """Labelled fault rows, without gaps in their numbers."""
 
     evidence: Evidence
     labels: tuple[str, ...]
     classes: Ints  # each row's place in `labels`
-    signalled: Bools  # only such rows are ever diagnosed
 
     def take(self, rows: Ints | Bools) -> "Examples":
-        return Examples(self.evidence.take(rows), self.labels, self.classes[rows], self.signalled[rows])
+        return Examples(self.evidence.take(rows), self.labels, self.classes[rows])
+
+    def folds(self) -> Ints:
+        """Stretches of each label's runs. Where faults come in many combinations, the next will be
+        a new one, so whole labels are held out instead."""
+        if has_many_combinations(self.labels):
+            return np.random.default_rng(0).permutation(len(self.labels))[self.classes] % FOLDS
+        return assign_folds(self.classes, self.evidence.runs)
+
+
+def has_many_combinations(labels: Sequence[str]) -> bool:
+    return len(labels) >= 10 and 4 * sum(len(faults_of(label)) > 2 for label in labels) > len(labels)
+
+
+class Guesses(NamedTuple):
+    """A diagnoser's answers for the signalled rows, before `temperature`."""
+
+    labels: list[str | None]
+    probabilities: Floats | None  # (rows, some labels); None if the diagnoser calibrates itself
+
+
+def guesses_from(labels: Sequence[str], probabilities: Floats) -> Guesses:
+    """A row of zeros is an unknown fault."""
+    known, best = (probabilities.sum(axis=1) > 0).tolist(), probabilities.argmax(axis=1).tolist()
+    return Guesses([labels[at] if is_known else None for at, is_known in zip(best, known, strict=True)], probabilities)
 
 
 class Suspect(Struct, frozen=True):
@@ -75,16 +104,24 @@ def known_fault(method: str, labels: Sequence[str], probabilities: Floats, rule:
     return Diagnosis(True, label, round(probability, 4), method, tuple(suspects), tuple(alternatives), tuple(rule))
 
 
-def pattern_rule(evidence: Evidence, deviations: Floats) -> list[str]:
+def offset_words(sd: float) -> str:
+    return f"{abs(sd):.1f} sd {'above' if sd > 0 else 'below'}"
+
+
+def usual_level(evidence: Evidence, variable: int) -> str:
+    return "its value in the row before" if variable in evidence.baseline.drifting else "its normal mean"
+
+
+def pattern_rule(evidence: Evidence, deviations: Floats, conclusion: str) -> list[str]:
     """The reason for a diagnosis that rests on the whole pattern: its largest parts."""
     sizes = deviations.tolist()
     largest = sorted((at for at, size in enumerate(sizes) if size == size), key=lambda at: -abs(sizes[at]))[:3]
     rule = [
-        f"{evidence.variables[at]} is {abs(sizes[at]):.1f} sd {'above' if sizes[at] > 0 else 'below'} its normal mean"
+        f"{evidence.variables[at]} is {offset_words(sizes[at])} {usual_level(evidence, at)}"
         for at in largest
         if at < evidence.baseline.free
     ]
-    return [*rule, "this pattern is closest to the fault's signature"]
+    return [*rule, conclusion]
 
 
 def soften(probabilities: Floats, temperature: float) -> Floats:
@@ -100,6 +137,11 @@ class Diagnoser(Struct, frozen=True, dict=True, tag_field="method", kw_only=True
     temperature: float = 1.0  # from cross-validation, so that stated probabilities hold
 
     @classmethod
+    def is_worth_trying(cls, examples: Examples) -> bool:
+        """Whether `auto` should cross-validate it."""
+        return True
+
+    @classmethod
     def fit(cls, examples: Examples, effort: float = 1.0) -> Self:
         """`effort` below 1 allows a rougher fit, for a fold of cross-validation."""
         raise NotImplementedError
@@ -113,9 +155,10 @@ class Diagnoser(Struct, frozen=True, dict=True, tag_field="method", kw_only=True
         """Raise ValueError unless the diagnoser's arrays fit the baseline."""
         raise NotImplementedError
 
-    def probabilities(self, evidence: Evidence) -> Floats:
-        """(rows, labels), before `temperature`; all 0 for an unknown fault."""
+    def guess(self, evidence: Evidence) -> Guesses:
+        """For cross-validation. Every run begins here."""
         raise NotImplementedError
 
     def diagnose(self, evidence: Evidence, memory: Floats) -> list[Diagnosis]:
+        """One for each signalled row. Updates `memory`, (runs, memory_size), in place."""
         raise NotImplementedError

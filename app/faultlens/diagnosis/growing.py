@@ -24,6 +24,14 @@ def grow(features: Floats, classes: Ints, weights: Floats | None = None, **setti
     return DecisionTreeClassifier(random_state=0, **settings).fit(on_grid(features), classes, weights)
 
 
+def grow_forest(features: Floats, classes: Ints, trees: int) -> list[Any]:
+    """Extremely randomised trees (Geurts and others, 2006)."""
+    from sklearn.ensemble import ExtraTreesClassifier
+
+    forest = ExtraTreesClassifier(trees, max_features=0.3, max_leaf_nodes=512, random_state=0)
+    return list(forest.fit(on_grid(features), classes).estimators_)
+
+
 def pruned(grown: Any, cost: float, columns: Ints | None = None) -> Tree:
     """The subtree with the least (share of rows misclassified + cost · leaves), as plain arrays.
 

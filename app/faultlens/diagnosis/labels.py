@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from faultlens.names import key, tidy
+from faultlens.names import key, tidy_code
 
 
 class Fault(NamedTuple):
@@ -17,19 +17,12 @@ class Fault(NamedTuple):
         return self.parameter if self.state is None else f"{self.parameter}:{self.state}"
 
 
-def _word(text: str) -> str:
-    """A spreadsheet may write the fault code 3 as 3.0."""
-    text = tidy(text)
-    whole, point, zeros = text.replace(",", ".").partition(".")
-    return whole if point and whole.isdigit() and set(zeros) == {"0"} else text
-
-
 @lru_cache(maxsize=4096)
 def faults_of(label: str) -> tuple[Fault, ...]:
     """Raises ValueError with a complaint if the label is malformed."""
     faults: dict[str, Fault] = {}
     for part in label.split("+"):
-        parameter, colon, state = map(_word, part.rpartition(":") if ":" in part else (part, "", ""))
+        parameter, colon, state = map(tidy_code, part.rpartition(":") if ":" in part else (part, "", ""))
         if not parameter or (colon and not state):
             raise ValueError("has an empty part. Write parameter or parameter:state, joined by +")
         fault = Fault(parameter, (key(state) if key(state) in ("high", "low") else state) or None)

@@ -5,7 +5,9 @@ from typing import get_args
 from faultlens.diagnosis.cart import Cart
 from faultlens.diagnosis.cascade import Cascade
 from faultlens.diagnosis.diagnoser import Diagnoser
+from faultlens.diagnosis.dynamic import Dynamic
+from faultlens.diagnosis.per_parameter import PerParameter
 
-AnyDiagnoser = Cart | Cascade
+AnyDiagnoser = Cart | Cascade | Dynamic | PerParameter
 
 DIAGNOSERS: dict[str, type[Diagnoser]] = {diagnoser.name: diagnoser for diagnoser in get_args(AnyDiagnoser)}

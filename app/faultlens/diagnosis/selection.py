@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from faultlens.arrays import Bools, Floats
 from faultlens.diagnosis.diagnoser import Diagnoser, Examples, soften
-from faultlens.diagnosis.folds import assign_folds
 from faultlens.diagnosis.labels import parameter_keys
 from faultlens.diagnosis.registry import DIAGNOSERS
 
 FOLD_EFFORT = 0.2
+_LEADING = 24
 CLEAR_GAIN = 0.03  # another method must be this much more accurate, and beyond chance
 
 
@@ -29,18 +29,19 @@ class Selection(NamedTuple):
 
 
 def _cross_validate(method: type[Diagnoser], examples: Examples) -> Trial:
-    folds = assign_folds(examples.classes, examples.evidence.runs)
-    right, label_right, leading = [], [], []
-    for fold in np.unique(folds[examples.signalled]):
-        diagnoser = method.fit(examples.take(folds != fold), FOLD_EFFORT)
-        unseen = examples.take((folds == fold) & examples.signalled)
-        for row, actual in zip(diagnoser.probabilities(unseen.evidence), unseen.classes, strict=True):
-            named, truth = diagnoser.labels[row.argmax()], examples.labels[actual]
-            right.append(row.any() and parameter_keys(named) == parameter_keys(truth))
-            if row.any():
-                label_right.append(named == truth)
-                leading.append(np.sort(np.append(row, np.zeros(12)))[:-13:-1])
-    return Trial(np.array(right, np.bool_), np.array(label_right, np.bool_), np.array(leading).reshape(-1, 12))
+    folds, signalled = examples.folds(), examples.evidence.signalled
+    right, label_right, leading = [], [], [np.zeros((0, _LEADING))]
+    for fold in np.unique(folds[signalled]):
+        unseen = examples.take(folds == fold)
+        guesses = method.fit(examples.take(folds != fold), FOLD_EFFORT).guess(unseen.evidence)
+        truths = [examples.labels[actual] for actual in unseen.classes[unseen.evidence.signalled]]
+        pairs = list(zip(guesses.labels, truths, strict=True))
+        right += [named is not None and parameter_keys(named) == parameter_keys(truth) for named, truth in pairs]
+        if guesses.probabilities is not None:
+            label_right += [named == truth for named, truth in pairs if named is not None]
+            known = np.pad(guesses.probabilities[guesses.probabilities.any(axis=1)], ((0, 0), (0, _LEADING)))
+            leading.append(-np.sort(-known, axis=1)[:, :_LEADING])
+    return Trial(np.array(right, np.bool_), np.array(label_right, np.bool_), np.concatenate(leading))
 
 
 def _temperature(trial: Trial) -> float:
@@ -51,7 +52,7 @@ def _temperature(trial: Trial) -> float:
         misses = stated.sum() - trial.label_right.sum()
         return float(misses**2 / (2 * (stated * (1 - stated)).sum() + 1) + (np.log(temperature) / 0.15) ** 2 / 2)
 
-    return float(min(np.exp(np.linspace(-0.7, 2.5, 65)), key=loss))
+    return float(min(np.exp(np.linspace(-0.7, 3.5, 85)), key=loss))
 
 
 def _clearly_better(challenger: Trial, holder: Trial) -> bool:
@@ -61,7 +62,10 @@ def _clearly_better(challenger: Trial, holder: Trial) -> bool:
 
 
 def select_diagnoser(examples: Examples, method: str) -> Selection:
-    trials = {name: _cross_validate(DIAGNOSERS[name], examples) for name in DIAGNOSERS if method in ("auto", name)}
+    tried = (
+        [name for name, kind in DIAGNOSERS.items() if kind.is_worth_trying(examples)] if method == "auto" else [method]
+    )
+    trials = {name: _cross_validate(DIAGNOSERS[name], examples) for name in tried}
     chosen = next(iter(trials))
     for name, trial in trials.items():
         if _clearly_better(trial, trials[chosen]):

@@ -13,8 +13,8 @@ from faultlens.arrays import Floats, Ints
 from faultlens.charts.covariance import whitening_of
 from faultlens.diagnosis.clusters import split_into_clusters
 from faultlens.diagnosis.diagnoser import Examples
-from faultlens.diagnosis.folds import assign_folds
 from faultlens.diagnosis.labels import faults_of, label_of
+from faultlens.diagnosis.level_effects import fit_level_shares
 from faultlens.diagnosis.signatures import Signatures, bounded
 
 MOST_CLOUDS_A_LABEL = 8
@@ -156,6 +156,7 @@ def _pack(clouds: list[Cloud], labels: tuple[str, ...], whitening: Floats) -> Si
         variances,
         np.array(floors),
         np.array([cloud.freedom for cloud in clouds]),
+        level_shares=(),
         reach=float(special.chdtri(width, UNKNOWN_ALPHA)),
     )
 
@@ -170,7 +171,7 @@ def _fit_clouds(examples: Examples) -> tuple[list[Cloud], Floats]:
 def _held_out_reach(examples: Examples) -> float:
     """How far rows lie from signatures fitted without them. Real faults stray further than the model says."""
     evidence, distances = examples.evidence, []
-    folds = assign_folds(examples.classes, evidence.runs)
+    folds = examples.folds()
     for fold in np.unique(folds):
         if (folds != fold).any():
             clouds, whitening = _fit_clouds(examples.take(folds != fold))
@@ -193,4 +194,4 @@ def fit_signatures(examples: Examples, with_pairs: bool, effort: float) -> tuple
     signatures = _pack(clouds + pairs, labels, whitening)
     # Within a fold, every row counts as known; the reach would need folds of its own.
     reach = max(signatures.reach, _held_out_reach(examples)) if effort >= 1 else 1e100
-    return replace(signatures, reach=reach), labels
+    return replace(signatures, reach=reach, level_shares=fit_level_shares(examples, labels)), labels

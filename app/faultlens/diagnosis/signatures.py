@@ -7,10 +7,11 @@ from msgspec import Struct
 from scipy.special import gammaln
 
 from faultlens.arrays import Bools, Floats, Ints, kernel, require, require_floats, require_indices
-from faultlens.charts.baseline import BROKEN
+from faultlens.charts.baseline import BROKEN, Baseline
 
 UNKNOWN, OVERRULED = -1, -2
 _OVERRULING_ODDS = 3.0
+_USUAL_LEVELS = 24.0
 
 
 def bounded(deviations: Floats, free: int) -> Floats:
@@ -35,9 +36,13 @@ class Signatures(Struct, frozen=True, dict=True):
     variances: Floats  # (clouds, axes)
     floors: Floats  # (clouds,) the variance off the axes
     freedoms: Floats  # (clouds,) degrees of freedom
+    level_shares: tuple[Floats, ...]  # for each category, (labels, levels and a new one)
     reach: float  # a row beyond this squared distance from every cloud is an unknown fault
 
-    def check(self, variables: int, labels: int) -> None:
+    def check(self, baseline: Baseline, labels: int) -> None:
+        variables = baseline.size
+        for shares, known in zip(self.level_shares, baseline.level_shares, strict=True):
+            require_floats(shares, labels, len(known), positive=True)
         require(self.variances.ndim == 2 and self.variances.size and self.reach > 0, "signatures")
         clouds, axes = self.variances.shape
         require_floats(self.whitening, variables, variables)
@@ -71,20 +76,27 @@ class Signatures(Struct, frozen=True, dict=True):
         """Squared Mahalanobis distances of complete rows, (rows, clouds)."""
         return _distances(deviations, self.whitening, self.centers, self.axes, self._corrections, self.floors)
 
-    def judge(self, deviations: Floats, leaves: Ints, named: Ints, rivals: Bools) -> Ints:
+    def level_logs(self, levels: Ints) -> Floats:
+        """(rows, labels): the log chance of each row's levels under each label. No columns without categories."""
+        logs = np.zeros((len(levels), len(self.level_shares[0]) if self.level_shares else 0))
+        for shares, codes in zip(self.level_shares, levels.T, strict=True):
+            logs += np.where(codes[:, None] < 0, 0, np.log(shares.T[codes] / shares.max(axis=1)))
+        return logs
+
+    def judge(self, deviations: Floats, levels: Ints, leaves: Ints, named: Ints, rivals: Bools) -> Ints:
         """Each complete row's leaf, or UNKNOWN or OVERRULED.
 
         A leaf names a label and has a line of `rivals`: the clouds that its rows usually come from.
         """
         clouds = self.whitening, self.centers, self.axes, self._corrections, self.floors
         densities = self.classes, self._log_peaks, self.freedoms
-        return _judge(deviations, *clouds, *densities, leaves, named, rivals, self.reach)
+        return _judge(deviations, *clouds, *densities, self.level_logs(levels), leaves, named, rivals, self.reach)
 
-    def posterior(self, deviations: Floats, labels: int) -> Floats:
+    def posterior(self, deviations: Floats, levels: Ints, labels: int) -> Floats:
         """Each label's probability for complete rows, (rows, labels)."""
-        return self._posterior(self.distances(deviations), self._log_peaks, len(self.whitening), labels)
+        return self._posterior(self.distances(deviations), self._log_peaks, len(self.whitening), levels, labels)
 
-    def posterior_with_gaps(self, deviations: Floats, labels: int) -> Floats:
+    def posterior_with_gaps(self, deviations: Floats, levels: Ints, labels: int) -> Floats:
         """The same for one row with NaNs, which are integrated out; all 0 if it is beyond reach."""
         gaps = np.isnan(deviations)
         present = int((~gaps).sum())
@@ -104,16 +116,18 @@ class Signatures(Struct, frozen=True, dict=True):
         if distances.min() > self.reach * np.sqrt(present / len(gaps)):
             return np.zeros(labels)
         peaks = self._peaks(self._log_determinants + np.linalg.slogdet(block)[1], present)
-        return np.asarray(self._posterior(distances[None], peaks, present, labels)[0])
+        return np.asarray(self._posterior(distances[None], peaks, present, levels[None], labels)[0])
 
-    def _posterior(self, distances: Floats, peaks: Floats, variables: int, labels: int) -> Floats:
+    def _posterior(self, distances: Floats, peaks: Floats, variables: int, levels: Ints, labels: int) -> Floats:
         logs = peaks - (self.freedoms + variables) / 2 * np.log1p(distances / self.freedoms)
+        if self.level_shares:
+            logs += self.level_logs(levels)[:, self.classes]
         logs -= logs.max(axis=1, keepdims=True)
         by_label = np.exp(np.maximum(logs, -60)) @ (self.classes[:, None] == np.arange(labels))
         return np.asarray(by_label / by_label.sum(axis=1, keepdims=True))
 
     def draw(self, count: int, random: np.random.Generator, widen: float = 1.0) -> tuple[Floats, Ints]:
-        """Simulated deviations, and the cloud that each came from."""
+        """Simulated deviations and levels."""
         sizes = np.ceil(count * self.weights).astype(np.int64)
         parts = []
         for cloud, size in enumerate(sizes):
@@ -124,7 +138,14 @@ class Signatures(Struct, frozen=True, dict=True):
             freedom = np.ceil(self.freedoms[cloud].round(6))
             tails = np.sqrt(freedom / random.chisquare(freedom, (size, 1)))
             parts.append(self.centers[cloud] + widen * tails * noise)
-        return np.concatenate(parts) @ np.linalg.inv(self.whitening).T, np.repeat(np.arange(len(sizes)), sizes)
+        labels = np.repeat(self.classes, sizes)
+        levels = np.empty((len(labels), len(self.level_shares)), np.int64)
+        for column, shares in enumerate(self.level_shares):
+            # One sorted line holds every label's cumulative shares, each raised by its label's number.
+            steps = (shares.cumsum(axis=1).clip(0, 1) + np.arange(len(shares))[:, None]).ravel()
+            found = np.searchsorted(steps, labels + random.random(len(labels))) - labels * shares.shape[1]
+            levels[:, column] = found.clip(0, shares.shape[1] - 1)
+        return np.concatenate(parts) @ np.linalg.inv(self.whitening).T, levels
 
 
 @kernel
@@ -173,6 +194,7 @@ def _judge(
     classes: Ints,
     peaks: Floats,
     freedoms: Floats,
+    level_logs: Floats,
     leaves: Ints,
     named: Ints,
     rivals: Bools,
@@ -188,6 +210,10 @@ def _judge(
                 if rivals[leaf, cloud] == usual:
                     distance = _distance(white, cloud, centers, axes, corrections, floors)
                     density = peaks[cloud] - (freedoms[cloud] + len(white)) / 2 * np.log1p(distance / freedoms[cloud])
+                    if level_logs.shape[1]:
+                        density += level_logs[row, classes[cloud]]
+                        # Levels that the fault all but never shows count as distance.
+                        distance += max(0.0, -4 * level_logs[row, classes[cloud]] - _USUAL_LEVELS)
                     nearest = min(nearest, distance)
                     if classes[cloud] == named[leaf]:
                         own = max(own, density)

@@ -1,5 +1,6 @@
 """What the tree diagnosers share: a leaf gives the answer, and signatures say whether to trust it."""
 
+import math
 from functools import cached_property
 from typing import ClassVar
 
@@ -11,6 +12,8 @@ from faultlens.diagnosis.diagnoser import (
     Diagnoser,
     Diagnosis,
     Evidence,
+    Guesses,
+    guesses_from,
     known_fault,
     pattern_rule,
     soften,
@@ -44,7 +47,7 @@ class TreeDiagnoser(Diagnoser, frozen=True, kw_only=True):
     leaf_labels: Ints  # (leaves, a few), the most probable first
     leaf_probabilities: Floats
 
-    def leaves(self, evidence: Evidence, deviations: Floats) -> Ints:
+    def leaves(self, baseline: Baseline, deviations: Floats, levels: Ints) -> Ints:
         raise NotImplementedError
 
     def bounds(self, leaf: int) -> Bounds:
@@ -59,7 +62,7 @@ class TreeDiagnoser(Diagnoser, frozen=True, kw_only=True):
         require_indices(self.leaf_labels, *self.leaf_labels.shape, below=len(self.labels))
         require_floats(self.leaf_probabilities, *self.leaf_labels.shape, positive=True)
         require(all(map(faults_of, self.labels)) and self.leaf_probabilities.max() <= 1.001, "labels")
-        self.signatures.check(baseline.size, len(self.labels))
+        self.signatures.check(baseline, len(self.labels))
 
     @cached_property
     def _leaf_checks(self) -> tuple[Ints, Bools]:
@@ -69,28 +72,40 @@ class TreeDiagnoser(Diagnoser, frozen=True, kw_only=True):
     def _answers(self) -> dict[int, Diagnosis]:
         return {UNKNOWN: unknown_fault(self.name)}
 
-    def _outcomes(self, evidence: Evidence) -> tuple[Ints, Floats]:
-        deviations = bounded(evidence.deviations, evidence.baseline.free)
-        leaves = self.leaves(evidence, deviations)
-        judged = self.signatures.judge(deviations, leaves, *self._leaf_checks)
+    def _outcomes(self, evidence: Evidence) -> tuple[Ints, Floats, Ints]:
+        """For the signalled rows: a leaf or the reason for none, their deviations, and their levels."""
+        deviations = bounded(evidence.deviations.compress(evidence.signalled, axis=0), evidence.baseline.free)
+        levels = evidence.levels.compress(evidence.signalled, axis=0)
+        leaves = self.leaves(evidence.baseline, deviations, levels)
+        judged = self.signatures.judge(deviations, levels, leaves, *self._leaf_checks)
         leaves = judged if self.can_be_overruled else np.where(judged == UNKNOWN, UNKNOWN, leaves)
-        if np.isnan(deviations.sum()):
+        if math.isnan(deviations.sum()):
             leaves[np.isnan(deviations).any(axis=1)] = _HAS_GAPS
-        return leaves, deviations
+        if levels.size:
+            leaves[(levels < 0).any(axis=1) & (leaves >= 0)] = OVERRULED
+        return leaves, deviations, levels
 
-    def probabilities(self, evidence: Evidence) -> Floats:
-        leaves, deviations = self._outcomes(evidence)
-        out, known = np.zeros((len(leaves), len(self.labels))), np.flatnonzero(leaves >= 0)
+    def guess(self, evidence: Evidence) -> Guesses:
+        leaves, deviations, levels = self._outcomes(evidence)
+        out, known, overruled = (
+            np.zeros((len(leaves), len(self.labels))),
+            np.flatnonzero(leaves >= 0),
+            leaves == OVERRULED,
+        )
         out[known[:, None], self.leaf_labels[leaves[known]]] = self.leaf_probabilities[leaves[known]]
-        out[leaves == OVERRULED] = self.signatures.posterior(deviations[leaves == OVERRULED], len(self.labels))
-        return out
+        out[overruled] = self.signatures.posterior(deviations[overruled], levels[overruled], len(self.labels))
+        return guesses_from(self.labels, out)
 
     def diagnose(self, evidence: Evidence, memory: Floats) -> list[Diagnosis]:
-        leaves, deviations = self._outcomes(evidence)
+        leaves, deviations, levels = self._outcomes(evidence)
         answers = self._answers
         return [
             answers.get(leaf)
-            or (self._at_leaf(evidence, leaf) if leaf >= 0 else self._without_tree(evidence, deviations[row]))
+            or (
+                self._at_leaf(evidence, leaf)
+                if leaf >= 0
+                else self._without_tree(evidence, deviations[row], levels[row])
+            )
             for row, leaf in enumerate(leaves.tolist())
         ]
 
@@ -104,13 +119,18 @@ class TreeDiagnoser(Diagnoser, frozen=True, kw_only=True):
         )
         return self._answers[leaf]
 
-    def _without_tree(self, evidence: Evidence, deviations: Floats) -> Diagnosis:
+    def _without_tree(self, evidence: Evidence, deviations: Floats, levels: Ints) -> Diagnosis:
         """For an overruled leaf, and for a row with gaps: guessing a split's value would feign certainty."""
         if np.isnan(deviations.sum()):
-            probabilities = self.signatures.posterior_with_gaps(deviations, len(self.labels))
+            probabilities = self.signatures.posterior_with_gaps(deviations, levels, len(self.labels))
         else:
-            probabilities = self.signatures.posterior(deviations[None], len(self.labels))[0]
+            probabilities = self.signatures.posterior(deviations[None], levels[None], len(self.labels))[0]
         if not probabilities.any():
             return self._answers[UNKNOWN]
         softened = soften(probabilities, max(self.temperature, 1))
-        return known_fault(self.name, self.labels, softened, pattern_rule(evidence, deviations))
+        return known_fault(
+            self.name,
+            self.labels,
+            softened,
+            pattern_rule(evidence, deviations, "this pattern is closest to the fault's signature"),
+        )

@@ -3,15 +3,21 @@
 from collections.abc import Sequence
 from datetime import datetime
 from itertools import repeat
+from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from faultlens.charts.ram import RARE_LEVEL
 from faultlens.diagnosis.diagnoser import Diagnosis
-from faultlens.model.summary import IN_CONTROL_SENTENCE, gaps_sentence, suspects_sentence
-from faultlens.model.verdicts import NOT_SCORED, OUT_OF_CONTROL, STATUSES, Ranking, Status, Verdicts
+from faultlens.model.summary import summaries
+from faultlens.model.verdicts import NOT_SCORED, STATUSES, Ranking, Status, Verdicts
 
-_DIRECTIONS: tuple[Literal["low"], Literal["high"]] = ("low", "high")
+Direction = Literal["high", "low"]
+Kind = Literal["mean", "variance", "stuck", "category"]
+# By mark, in the order of charts.ram.
+_DIRECTIONS: tuple[Direction | None, ...] = (None, "high", "low", "high", "low", None, None, None)
+_KINDS: tuple[Kind, ...] = ("mean", "mean", "mean", "variance", "variance", "stuck", "category", "category")
 
 
 class ChartValue(Struct, gc=False):
@@ -22,15 +28,17 @@ class ChartValue(Struct, gc=False):
 
 class Contribution(Struct, gc=False):
     variable: str
-    value: float
-    expected: Annotated[float, Meta(description="The value that the other variables predict.")]
-    d: Annotated[float, Meta(description="How much T² falls without this variable.")]
-    direction: Literal["high", "low"]
+    value: Annotated[float | None, Meta(description="For a subgroup, its mean. Null for a category.")]
+    expected: Annotated[float | None, Meta(description="The value that the other variables predict.")]
+    d: Annotated[float, Meta(description="How much T² falls without this variable, or the like for another chart.")]
+    direction: Direction | None
     flagged: bool
+    kind: Annotated[Kind, Meta(description="What `direction` and `flagged` speak of.")]
+    level: Annotated[str | None, Meta(description="A category's value.")]
 
 
 class Verdict(Struct, gc=False):
-    row: int
+    row: Annotated[int, Meta(description="From 0. For a subgroup, its first row.")]
     id: str | None
     time: datetime | None
     status: Annotated[Status, Meta(description="Only `in_control` means good.")]
@@ -39,6 +47,8 @@ class Verdict(Struct, gc=False):
     contributions: Annotated[Sequence[Contribution], Meta(description="Largest d first.")]
     diagnosis: Annotated[Diagnosis | None, Meta(description="Null when in control or untrained.")]
     missing: Sequence[str]
+    subgroup: str | None
+    size: Annotated[int, Meta(description="How many rows the verdict covers.")]
 
 
 class Scored(Struct, gc=False):
@@ -48,65 +58,76 @@ class Scored(Struct, gc=False):
     verdicts: list[Verdict]
 
 
-def summaries(verdicts: Verdicts, ranking: Ranking, missing: dict[int, list[str]]) -> list[str]:
-    status = verdicts.status.tolist()
-    texts = [IN_CONTROL_SENTENCE] * len(status)
-    for row, movement in zip(verdicts.explained.tolist(), verdicts.movements(ranking), strict=True):
-        if status[row] == OUT_OF_CONTROL:
-            texts[row] = movement
-    sentences: dict[int, str] = {}  # rows that reach the same leaf share one Diagnosis object
-    for row, diagnosis in zip(verdicts.signalled.tolist(), verdicts.diagnoses or (), strict=False):
-        if id(diagnosis) not in sentences:
-            sentences[id(diagnosis)] = " " + suspects_sentence(diagnosis)
-        texts[row] += sentences[id(diagnosis)]
-    for row, names in missing.items():
-        scored = status[row] != NOT_SCORED
-        texts[row] = f"{texts[row]} {gaps_sentence(names, True)}" if scored else gaps_sentence(names, False)
-    return texts
-
-
-def _contributions(verdicts: Verdicts, ranking: Ranking) -> list[Sequence[Contribution]]:
-    values, expected, d = ranking.numbers.tolist()
-    names = map(verdicts.variables.__getitem__, ranking.variables.tolist())
-    directions = map(_DIRECTIONS.__getitem__, map(float.__gt__, values, expected))
-    entries = list(map(Contribution, names, values, expected, d, directions, ranking.flagged.tolist()))
-    by_row: list[Sequence[Contribution]] = [()] * len(verdicts.status)
-    start = 0
+def _contributions(verdicts: Verdicts, ranking: Ranking, count: int) -> list[Sequence[Contribution]]:
+    variables, marks = ranking.variables.tolist(), ranking.marks.tolist()
+    entries = list(
+        map(
+            Contribution,
+            map(verdicts.variables.__getitem__, variables),
+            *ranking.numbers.tolist(),
+            map(_DIRECTIONS.__getitem__, marks),
+            ranking.flagged.tolist(),
+            map(_KINDS.__getitem__, marks),
+            repeat(None),
+        )
+    )
+    by_row: list[Sequence[Contribution]] = [()] * count
+    start, has_levels = 0, verdicts.rows.levels.size
     for row, end in zip(verdicts.explained.tolist(), ranking.ends.tolist(), strict=True):
+        for entry in range(start, end) if has_levels else ():
+            if marks[entry] >= RARE_LEVEL:
+                entries[entry].level = verdicts.level(row, variables[entry])
         by_row[row], start = entries[start:end], end
     return by_row
 
 
-def _charts(verdicts: Verdicts) -> list[dict[str, ChartValue]]:
-    by_row: list[dict[str, ChartValue]] = [{} for _ in range(len(verdicts.status))]
+def _charts(verdicts: Verdicts, count: int) -> list[dict[str, ChartValue]]:
+    by_row: list[dict[str, ChartValue]] = [{} for _ in range(count)]
     for name, reading in verdicts.charts.items():
-        for charts, value, limit in zip(by_row, reading.values.tolist(), reading.limits.tolist(), strict=True):
-            charts[name] = ChartValue(value, limit, value > limit)
+        found = map(ChartValue, reading.values.tolist(), reading.limits.tolist(), reading.signals().tolist())
+        for charts, value in zip(by_row, found, strict=True):
+            charts[name] = value
     return by_row
 
 
-def to_answer(verdicts: Verdicts, model: str, version: int, top: int) -> Scored:
-    ranking, missing, status = verdicts.ranking(top), verdicts.missing(), verdicts.status.tolist()
+def to_verdicts(verdicts: Verdicts, top: int) -> list[Verdict]:
+    """In the order of the table's rows."""
+    ranking, missing, status, intake = (
+        verdicts.ranking(top),
+        verdicts.missing(),
+        verdicts.status.tolist(),
+        verdicts.intake,
+    )
+    assert intake is not None
     nothing: Any = repeat(None)
     listed = list(
         map(
             Verdict,
-            range(len(status)),
-            verdicts.ids or nothing,
-            verdicts.times or nothing,
+            range(len(status)) if intake.rows is None else intake.rows.tolist(),
+            intake.by_verdict(intake.ids) if intake.ids else nothing,
+            intake.by_verdict(intake.times) if intake.times else nothing,
             map(STATUSES.__getitem__, status),
             summaries(verdicts, ranking, missing),
-            _charts(verdicts),
-            _contributions(verdicts, ranking),
+            _charts(verdicts, len(status)),
+            _contributions(verdicts, ranking, len(status)),
             nothing,
             repeat(()),
+            intake.subgroup_names or nothing,
+            repeat(1) if verdicts.sizes is None else verdicts.sizes.tolist(),
         )
     )
     for row, diagnosis in zip(verdicts.signalled.tolist(), verdicts.diagnoses or (), strict=False):
         listed[row].diagnosis = diagnosis
     for row, names in missing.items():
         listed[row].missing = names
-        if status[row] == NOT_SCORED:
-            for chart in listed[row].charts.values():
-                chart.value = chart.signal = None
-    return Scored(model, version, STATUSES[max(status)], listed)
+    for verdict in listed if NOT_SCORED in status else ():
+        for chart in verdict.charts.values() if verdict.status == "not_scored" else ():
+            chart.value = chart.signal = None
+    if intake.rows is not None:
+        listed.sort(key=attrgetter("row"))
+    return listed
+
+
+def to_answer(verdicts: Verdicts, model: str, version: int, top: int) -> Scored:
+    listed = to_verdicts(verdicts, top)
+    return Scored(model, version, max({verdict.status for verdict in listed}, key=STATUSES.index), listed)

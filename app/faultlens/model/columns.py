@@ -1,12 +1,15 @@
 """Which of a Phase-I table's columns are monitored, and why the others are not."""
 
 from contextlib import suppress
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from faultlens.arrays import Bools, Floats
+from faultlens.charts.registry import CHARTS
 from faultlens.errors import BadInputError, quote, quote_all
+from faultlens.model.categories import level_key
 from faultlens.model.options import FitOptions
 from faultlens.model.report import Ignored, Roles
 from faultlens.names import key
@@ -14,17 +17,19 @@ from faultlens.tables.long import long_columns
 from faultlens.tables.roles import not_a_measurement, survey
 from faultlens.tables.table import Table, long_table_advice
 
+ROLE_COLUMNS = ("id", "time", "run", "subgroup")
 UNWANTED = ("ignored on request", "not in `variables`")
 _REASONS = {
     "empty": "no values",
     "time": "timestamp",
     "identifier": "identifier: its values keep being new",
-    "category": "text, which T² cannot chart",
 }
 
 
 class Columns(NamedTuple):
-    monitored: dict[str, Floats]  # in the table's order
+    monitored: tuple[str, ...]  # in the table's order
+    numbers: dict[str, Floats]
+    categories: dict[str, list[str | None]]
     ignored: tuple[Ignored, ...]
     roles: Roles
 
@@ -44,38 +49,61 @@ def numeric_columns(table: Table, names: list[str]) -> dict[str, Floats]:
     return columns
 
 
-def choose_columns(table: Table, options: FitOptions, settings: list[str], kept: Bools) -> Columns:
-    roles = Roles(*(name and spelled(table, (name,))[0] for name in (options.id, options.time, options.run)))
-    reasons = dict.fromkeys(spelled(table, options.ignore), UNWANTED[0])
-    reasons |= dict.fromkeys(settings, "machine setting")
-    reasons |= {name: f"the {role} column" for role in Roles.__struct_fields__ if (name := getattr(roles, role))}
-    asked = spelled(table, options.variables)
-    for name in asked:
-        if name in reasons:
-            raise BadInputError(f"Column {quote(name)} is in `variables`, but is also {reasons[name]}. Choose one.")
-    if not asked and (long := long_columns(table)) and long.tag not in reasons:
-        raise BadInputError(f"{long_table_advice(long.tag)} If it is not long, add ignore={long.tag}.")
+def _stated_reasons(table: Table, options: FitOptions, roles: Roles, settings: list[str]) -> dict[str, str]:
+    reasons = dict.fromkeys(spelled(table, options.ignore), UNWANTED[0]) | dict.fromkeys(settings, "machine setting")
+    reasons |= {name: f"the {role} column" for role in ROLE_COLUMNS if (name := getattr(roles, role))}
+    for option in ("variables", "categorical"):
+        for name in spelled(table, getattr(options, option)):
+            if name in reasons:
+                raise BadInputError(f"Column {quote(name)} is in `{option}`, but is also {reasons[name]}. Choose one.")
+    return reasons
 
-    monitored, ignored = {}, []
+
+def _why_no_categories(options: FitOptions) -> str | None:
+    if options.subgroup or options.subgroup_size:
+        return "a category, which subgroup charts do not read"
+    if "auto" in options.chart or any(CHARTS[name].reads_levels for name in options.chart):
+        return None
+    return f"a category, which {' and '.join(options.chart)} cannot read"
+
+
+def choose_columns(table: Table, options: FitOptions, settings: list[str], kept: Bools) -> Columns:
+    named = (getattr(options, role) for role in ROLE_COLUMNS)
+    id_, time, run, subgroup = (name and spelled(table, (name,))[0] for name in named)
+    roles = Roles(id_, time, run, subgroup, options.subgroup_size)
+    reasons = _stated_reasons(table, options, roles, settings)
+    categorical = spelled(table, options.categorical)
+    asked = {*spelled(table, options.variables), *categorical}
+    if not options.variables and (long := long_columns(table)) and long.tag not in (*reasons, *asked):
+        raise BadInputError(f"{long_table_advice(long.tag)} If it is not long, add categorical={long.tag}.")
+
+    numbers, categories, ignored = {}, {}, []
     for position, name in enumerate(table.names, 1):
-        reason = reasons.get(name) or (UNWANTED[1] if asked and name not in asked else None)
-        if reason is None and not asked:
-            reason = "labels" if key(name) == "label" else _REASONS.get(survey(table, name))
-        if reason is None:
+        reason = reasons.get(name) or (UNWANTED[1] if options.variables and name not in asked else None)
+        kind = "category" if name in categorical else None if reason else survey(table, name)
+        if reason is None and name not in asked:
+            reason = "labels" if key(name) == "label" else _REASONS.get(kind or "")
+        if reason is None and kind in ("category", "identifier"):
+            texts = table.texts(name)
+            usable = {text for text in set(texts) if level_key(text)}
+            present = sum(text in usable for text in compress(texts, kept.tolist()))
+            if (reason := _why_no_categories(options) or _too_sparse(name, present, kept, name in asked)) is None:
+                categories[name] = texts
+        elif reason is None:
             values = table.numbers((name,))[:, 0]
-            present = int((~np.isnan(values[kept])).sum())
-            if asked and present < min(3, kept.sum()):
-                raise BadInputError(f"Column {quote(name)} has only {present} values. Leave it out of `variables`.")
-            if not asked:
-                sparse = 2 * present < kept.sum()
-                reason = "more than half of its values are missing" if sparse else not_a_measurement(name, values)
-        if reason is None:
-            monitored[name] = values
-        elif not (name == f"column {position}" and reason == _REASONS["empty"]):
+            reason = _too_sparse(name, int((~np.isnan(values) & kept).sum()), kept, name in asked)
+            if (reason := reason or (None if name in asked else not_a_measurement(name, values))) is None:
+                numbers[name] = values
+        if reason and not (name == f"column {position}" and kind == "empty"):
             ignored.append(Ignored(name, reason))
-    if not monitored:
-        found = quote_all((f"{column.name}: {column.reason}" for column in ignored), most=5)
-        raise BadInputError(
-            f"No column can be monitored ({found}). Send numeric measurements, or name them in `variables`."
-        )
-    return Columns(monitored, tuple(ignored), roles)
+    if not numbers:
+        found = quote_all((f"{column.name}: {column.reason}" for column in ignored), most=5) or "only categories"
+        raise BadInputError(f"No column of numbers can be monitored ({found}). Send some, or name them in `variables`.")
+    monitored = tuple(name for name in table.names if name in numbers or name in categories)
+    return Columns(monitored, numbers, categories, tuple(ignored), roles)
+
+
+def _too_sparse(name: str, present: int, kept: Bools, asked: bool) -> str | None:
+    if asked and present < min(3, kept.sum()):
+        raise BadInputError(f"Column {quote(name)} has only {present} values. Leave it out of the options.")
+    return "more than half of its values are missing" if not asked and 2 * present < kept.sum() else None

@@ -1,6 +1,8 @@
 """How well a model detects and diagnoses labelled rows."""
 
 from collections import Counter
+from collections.abc import Sequence
+from itertools import compress, groupby
 from typing import Annotated
 
 import numpy as np
@@ -27,6 +29,9 @@ class Detection(Struct):
     true_negatives: int
     false_negatives: int
     not_scored: int
+    episodes: Annotated[int, Meta(description="Stretches of one fault within a run.")]
+    missed_episodes: int
+    detection_delay: Annotated[float | None, Meta(description="The mean over episodes that signalled, in verdicts.")]
 
 
 class Accuracy(Struct):
@@ -38,6 +43,15 @@ class Confusion(Struct):
     actual: str
     predicted: Annotated[str | None, Meta(description="Null for an unknown fault.")]
     rows: int
+
+
+class FaultFigures(Struct):
+    label: str
+    rows: int
+    detection_rate: float
+    detection_delay: Annotated[float | None, Meta(description="Verdicts from the fault's start to its first signal.")]
+    accuracy: float | None
+    unknown_rate: float | None
 
 
 class DiagnosisFigures(Struct):
@@ -57,6 +71,7 @@ class Evaluation(Struct):
     rows: int
     detection: Detection
     diagnosis: DiagnosisFigures | None
+    by_fault: list[FaultFigures]
     warnings: list[Notice]
 
 
@@ -64,7 +79,51 @@ def _share(part: float, whole: int) -> float | None:
     return part / whole if whole else None
 
 
-def _detection(verdicts: Verdicts, labels: list[str | None]) -> Detection:
+def _delays(verdicts: Verdicts, labels: Sequence[str | None]) -> dict[str, list[int | None]]:
+    """For each fault, how long each of its episodes took to signal; None if it never did."""
+    runs, signals = verdicts.rows.runs.tolist(), verdicts.signals.tolist()
+    delays: dict[str, list[int | None]] = {}
+    for (_, label), rows in groupby(
+        sorted(range(len(runs)), key=runs.__getitem__), lambda row: (runs[row], labels[row])
+    ):
+        if label is not None:
+            delays.setdefault(label, []).append(next((late for late, row in enumerate(rows) if signals[row]), None))
+    return delays
+
+
+def _mean_delay(delays: list[int | None]) -> float | None:
+    found = [delay for delay in delays if delay is not None]
+    return _share(sum(found), len(found))
+
+
+def _is_right(actual: str, predicted: str | None) -> bool:
+    return predicted is not None and parameter_keys(predicted) == parameter_keys(actual)
+
+
+def _by_fault(
+    verdicts: Verdicts, labels: Sequence[str | None], delays: dict[str, list[int | None]], confusion: list[Confusion]
+) -> list[FaultFigures]:
+    rows, flagged = (Counter(compress(labels, which.tolist())) for which in (verdicts.rows.scorable, verdicts.signals))
+    figures = []
+    for label in sorted(filter(rows.__contains__, delays)):
+        cells = [cell for cell in confusion if cell.actual == label]
+        judged = sum(cell.rows for cell in cells)
+        right = sum(cell.rows for cell in cells if _is_right(label, cell.predicted))
+        unknown = sum(cell.rows for cell in cells if cell.predicted is None)
+        figures.append(
+            FaultFigures(
+                label,
+                rows[label],
+                flagged[label] / rows[label],
+                _mean_delay(delays[label]),
+                _share(right, judged),
+                _share(unknown, judged),
+            )
+        )
+    return figures
+
+
+def _detection(verdicts: Verdicts, labels: Sequence[str | None], delays: list[int | None]) -> Detection:
     faulty = np.array([label is not None for label in labels])
     cells = 2 * faulty + (verdicts.status == OUT_OF_CONTROL)
     quiet, false_alarms, missed, caught = np.bincount(cells[verdicts.status != NOT_SCORED], minlength=4).tolist()
@@ -78,10 +137,13 @@ def _detection(verdicts: Verdicts, labels: list[str | None]) -> Detection:
         quiet,
         missed,
         len(labels) - scored,
+        len(delays),
+        delays.count(None),
+        _mean_delay(delays),
     )
 
 
-def _diagnosis(verdicts: Verdicts, labels: list[str | None]) -> DiagnosisFigures:
+def _diagnosis(verdicts: Verdicts, labels: Sequence[str | None]) -> DiagnosisFigures:
     answers = zip(verdicts.signalled.tolist(), verdicts.diagnoses or (), strict=True)
     cases = [(actual, diagnosis) for row, diagnosis in answers if (actual := labels[row]) is not None]
     confusion = Counter((actual, diagnosis.label) for actual, diagnosis in cases)
@@ -90,7 +152,7 @@ def _diagnosis(verdicts: Verdicts, labels: list[str | None]) -> DiagnosisFigures
     for (actual, predicted), count in confusion.items():
         size = len(faults_of(actual))
         rows[size] += count
-        right[size] += count * (predicted is not None and parameter_keys(predicted) == parameter_keys(actual))
+        right[size] += count * _is_right(actual, predicted)
     stated = [diagnosis.probability for _, diagnosis in cases if diagnosis.probability is not None]
     return DiagnosisFigures(
         _share(right.total(), len(cases)),
@@ -104,10 +166,16 @@ def _diagnosis(verdicts: Verdicts, labels: list[str | None]) -> DiagnosisFigures
 
 def evaluate(model: Model, table: Table, options: EvaluateOptions, name: str, version: int) -> Evaluation:
     verdicts, _ = model.score(table, {}, options)
-    labels = read_labels(table, options, resolve_settings(options, model.report.settings, {}))
+    assert verdicts.intake is not None
+    labels = verdicts.intake.by_verdict(
+        read_labels(table, options, resolve_settings(options, model.report.settings, {}))
+    )
     warnings = list(table.source.notices)
     if None not in labels:
         detail = f"No row is labelled {quote(options.normal)}, so all count as faulty. `normal` names the good label."
         warnings.append(Notice("no_normal_rows", detail))
     diagnosis = _diagnosis(verdicts, labels) if model.diagnoser else None
-    return Evaluation(name, version, table.height, _detection(verdicts, labels), diagnosis, warnings)
+    delays = _delays(verdicts, labels)
+    detection = _detection(verdicts, labels, [delay for own in delays.values() for delay in own])
+    by_fault = _by_fault(verdicts, labels, delays, diagnosis.confusion if diagnosis else [])
+    return Evaluation(name, version, table.height, detection, diagnosis, by_fault, warnings)

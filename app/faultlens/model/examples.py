@@ -5,16 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from faultlens.arrays import Bools, Floats, Ints
-from faultlens.charts.baseline import Baseline
-from faultlens.charts.sweep import t2_values
+from faultlens.arrays import Bools, Floats
+from faultlens.charts.rows import Sample
+from faultlens.charts.sweep import completed, t2_values
 from faultlens.diagnosis.diagnoser import Evidence, Examples
 from faultlens.diagnosis.labels import unify
 from faultlens.errors import Notice, quote_all
 from faultlens.model.labelled import Upload
-from faultlens.model.model import Model, scorable
+from faultlens.model.model import Model
+from faultlens.model.named_rows import NamedRows
 from faultlens.model.report import HeldBack
-from faultlens.model.verdicts import OUT_OF_CONTROL
+from faultlens.model.subgroups import gather
 
 FEWEST_ROWS_A_LABEL = 3
 _SMALLEST_SHIFT = 2.0  # in sd: a label that seldom signals is still a fault if its mean moved this far
@@ -27,47 +28,64 @@ class Prepared(NamedTuple):
 
 
 def _against_baseline(upload: Upload, model: Model) -> tuple[Floats, set[str], set[str]]:
-    """The upload's values, carried along where normal has moved since; which variables moved; which changed units."""
-    baseline, values = model.baseline, upload.rows.pick(model.variables)
-    mean, sd = upload.normal.pick(model.variables)
-    shift = baseline.mean - mean
-    moved = np.abs(shift) > (1 + 4 * np.sqrt(2 / baseline.rows)) * np.fmax(sd, baseline.scale)
+    """The upload's values, carried along where normal has moved since; which moved; which changed units."""
+    baseline, values = model.baseline, upload.rows.pick(model.binding.numbers)
+    (mean, sd), (mean_now, sd_now) = upload.normal.pick(model.binding.numbers), normal_level(model).values
+    moved = np.abs(mean_now - mean) > (1 + 4 * np.sqrt(2 / baseline.rows)) * np.fmax(sd, sd_now)
     with np.errstate(all="ignore"):
-        rescaled = moved & (np.abs(np.log(sd / baseline.scale)) > np.log(1.7)) & (np.arange(len(sd)) < baseline.free)
-        rescaled &= np.abs(np.log(np.abs(mean / baseline.mean))) > np.log(1.5)
-    values[:, moved] += shift[moved]
+        rescaled = moved & (np.abs(np.log(sd / sd_now)) > np.log(1.7)) & (np.arange(len(sd)) < baseline.free)
+        rescaled &= np.abs(np.log(np.abs(mean / mean_now))) > np.log(1.5)
+    values[:, moved] += (mean_now - mean)[moved]
     values[:, rescaled] = np.nan
-    names = np.array(model.variables)
+    names = np.array(model.binding.numbers)
     return values, set(names[moved & ~rescaled].tolist()), set(names[rescaled].tolist())
 
 
-def _fill_gaps(values: Floats, baseline: Baseline) -> Floats:
-    """Each gap becomes what the label's mean and the row's other values predict."""
-    center, free = np.nanmean(values, axis=0), baseline.free
-    filled = np.where(np.isnan(values), center, values)
-    for row in np.flatnonzero(np.isnan(values[:, :free]).any(axis=1)):
-        gaps = np.flatnonzero(np.isnan(values[row, :free]))
-        pull = baseline.precision[gaps] @ ((filled[row] - center) / baseline.scale)[:free]
-        filled[row, gaps] -= baseline.scale[gaps] * np.linalg.solve(baseline.precision[np.ix_(gaps, gaps)], pull)
-    return filled
+def normal_level(model: Model) -> NamedRows:
+    """Each number's mean and sd. One that drifts has neither."""
+    level = np.array([model.baseline.mean, model.baseline.scale])
+    level[:, list(model.baseline.drifting)] = np.nan
+    return NamedRows(model.binding.numbers, level, {})
 
 
-def _looks_normal(values: Floats, signalled: Bools, baseline: Baseline) -> bool:
-    center = np.median(baseline.deviations(values), axis=0, keepdims=True)
-    shift = t2_values(center, baseline.whitening, baseline.precision)[0][0]
-    by_chance = baseline.limits[-1] * (1.6 / len(values) + 1 / baseline.rows)
-    return bool(2 * signalled.sum() < len(values) and shift < _SMALLEST_SHIFT**2 + by_chance)
+def _sample(upload: Upload, values: Floats, model: Model) -> tuple[Sample, list[str]]:
+    """With each row's or subgroup's label."""
+    roles, count = model.binding.roles, len(values)
+    if model.baseline.group_size:
+        names = upload.rows.text(roles.subgroup)
+        grouped = gather(values, upload.runs, names, model.baseline.group_size, {}, more_to_come=False)
+        return grouped.sample, [upload.labels[row] for row in grouped.firsts.tolist()]
+    codes = [category.codes(upload.rows.text(category.name) or [None] * count) for category in model.binding.categories]
+    return Sample(values, np.array(codes, np.int64).reshape(-1, count).T.copy(), upload.runs), list(upload.labels)
 
 
-def _objection(values: Floats, runs: Ints, model: Model) -> str | None:
-    if len(values) < FEWEST_ROWS_A_LABEL:
-        return f"too few rows to learn from: at least {FEWEST_ROWS_A_LABEL} with most of their values are needed"
-    if lacking := [model.variables[at] for at in np.flatnonzero(np.isnan(values).all(axis=0))]:
+def _fill_gaps(evidence: Evidence, rows: Bools) -> None:
+    """Each gap in these rows of one label becomes what the label's mean and the row's other values predict."""
+    baseline, free = evidence.baseline, evidence.baseline.free
+    values, deviations = evidence.values[rows], evidence.deviations[rows]
+    evidence.values[rows] = np.where(np.isnan(values), np.nanmean(values, axis=0), values)
+    center = np.ma.masked_invalid(deviations).mean(axis=0).filled(0)
+    filled = np.where(np.isnan(deviations), center, deviations)
+    filled[:, :free] = center[:free] + completed(
+        deviations - center, baseline.whitening, baseline.precision, baseline.correlation
+    )
+    evidence.deviations[rows] = np.where(np.isnan(deviations), filled, deviations)
+
+
+def _objection(evidence: Evidence) -> str | None:
+    """Why one label's rows cannot be learned."""
+    baseline, count = evidence.baseline, len(evidence.runs)
+    if count < FEWEST_ROWS_A_LABEL:
+        unit = "subgroups" if baseline.group_size else "rows with most of their values"
+        return f"too few rows to learn from: at least {FEWEST_ROWS_A_LABEL} {unit} are needed"
+    if lacking := [evidence.variables[at] for at in np.flatnonzero(np.isnan(evidence.values).all(axis=0)).tolist()]:
         return f"its rows have no usable values of {quote_all(lacking)}"
-    signalled = model.judge(values, runs).status == OUT_OF_CONTROL
-    if _looks_normal(_fill_gaps(values, model.baseline), signalled, model.baseline):
+    center = np.median(np.nan_to_num(evidence.deviations), axis=0, keepdims=True)
+    shift = t2_values(center, baseline.whitening, baseline.precision)[0][0]
+    by_chance = baseline.limits[-1] * (1.6 / count + 1 / baseline.rows)
+    if 2 * evidence.signalled.sum() < count and shift < _SMALLEST_SHIFT**2 + by_chance:
         return (
-            f"its rows are mostly in control ({len(values) - signalled.sum()} of {len(values)}); "
+            f"its rows are mostly in control ({count - evidence.signalled.sum()} of {count}); "
             "if it marks good rows, name it with the `normal` option"
         )
     return None
@@ -84,34 +102,27 @@ def prepare(model: Model, uploads: tuple[Upload, ...]) -> Prepared:
         detail = f"{quote_all(names)} seemed to be in other units when some faults were recorded."
         notices.append(Notice("faults_in_other_units", f"{detail} Those values were not used."))
 
-    values = np.concatenate(parts)
-    first_runs = np.cumsum([0, *(upload.runs.max() + 1 for upload in uploads)])
-    runs = np.concatenate([upload.runs + first for upload, first in zip(uploads, first_runs, strict=False)])
-    written = [label for upload in uploads for label in upload.labels]
+    pieces, first_run = [], 0
+    written: list[str] = []
+    usable: list[bool] = []
+    for upload, values in zip(uploads, parts, strict=True):
+        sample, own = _sample(upload, values, model)
+        verdicts = model.judge(sample)
+        piece = model.evidence(verdicts.rows, verdicts.signals)
+        pieces.append(piece._replace(runs=piece.runs + first_run))
+        written, usable, first_run = written + own, [*usable, *verdicts.rows.scorable], pieces[-1].runs.max() + 1
+    evidence = Evidence(*pieces[0][:3], *map(np.concatenate, zip(*(piece[3:] for piece in pieces), strict=True)))
     spelling = unify(Counter(written))
     labels, classes = np.unique([spelling[label] for label in written], return_inverse=True)
-    usable = scorable(model.baseline.deviations(values), model.baseline.free)
 
     held_back, learned = [], []
     for place, label in enumerate(labels.tolist()):
-        rows = usable & (classes == place)
-        if reason := _objection(values[rows], runs[rows], model):
+        rows = np.array(usable) & (classes == place)
+        if reason := _objection(evidence.take(rows)):
             held_back.append(HeldBack(label, int((classes == place).sum()), reason))
         else:
-            values[rows] = _fill_gaps(values[rows], model.baseline)
+            _fill_gaps(evidence, rows)
             learned.append(place)
-    if not learned:
-        return Prepared(None, tuple(held_back), tuple(notices))
-
-    rows = usable & np.isin(classes, learned)
-    verdicts = model.judge(values[rows], runs[rows], explain_all=True)
-    evidence = Evidence(
-        model.baseline, model.variables, model.baseline.deviations(values[rows]), verdicts.blame.z, runs[rows]
-    )
-    examples = Examples(
-        evidence,
-        tuple(labels[learned].tolist()),
-        np.searchsorted(learned, classes[rows]),
-        verdicts.status == OUT_OF_CONTROL,
-    )
-    return Prepared(examples, tuple(held_back), tuple(notices))
+    rows = np.array(usable) & np.isin(classes, learned)
+    examples = Examples(evidence.take(rows), tuple(labels[learned].tolist()), np.searchsorted(learned, classes[rows]))
+    return Prepared(examples if learned else None, tuple(held_back), tuple(notices))

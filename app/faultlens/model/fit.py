@@ -1,33 +1,36 @@
 """From Phase-I rows to a model."""
 
-from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
+from msgspec.structs import astuple, replace
 
-from faultlens.arrays import Bools, Floats
+from faultlens.arrays import Bools, Floats, Ints
 from faultlens.charts.baseline import Baseline
-from faultlens.charts.chart import PhaseOne, Rows
-from faultlens.charts.estimate import estimate_baseline
-from faultlens.charts.selection import fit_charts
+from faultlens.charts.chart import Request
+from faultlens.charts.design import design
+from faultlens.charts.rows import Sample, group_means, group_sums
 from faultlens.diagnosis.labels import label_key
 from faultlens.errors import BadInputError, Notice, quote, quote_all
 from faultlens.model.bundle import Bundle, LabelledRows, PhaseOneRows
-from faultlens.model.columns import UNWANTED, Columns, choose_columns, numeric_columns, spelled
+from faultlens.model.categories import Category
+from faultlens.model.columns import ROLE_COLUMNS, UNWANTED, Columns, choose_columns, numeric_columns, spelled
+from faultlens.model.intake import Binding, Intake
 from faultlens.model.model import Model
 from faultlens.model.named_rows import NamedRows
-from faultlens.model.options import FitOptions
+from faultlens.model.options import FitOptions, RoleOptions
 from faultlens.model.report import ChartLimit, Report, Setting, Variable
 from faultlens.model.review import fit_notices, review_rows
 from faultlens.model.sheet import departures, resolve_settings
-from faultlens.model.state import number_runs
 from faultlens.names import key
-from faultlens.tables.options import ReadOptions
 from faultlens.tables.table import Table
+from faultlens.tables.times import date_order_of
 
 
-def _excluded_rows(table: Table, options: FitOptions, ids: Sequence[str | None] | None) -> tuple[int, ...]:
+def _excluded_rows(table: Table, options: FitOptions) -> tuple[int, ...]:
     wanted = {text.strip() for text in options.exclude}
-    if ids is not None:
+    if wanted and options.id:
+        ids = table.texts(options.id)
         if unknown := wanted - set(ids):
             raise BadInputError(
                 f"`exclude` names {quote_all(sorted(unknown))}, which is no value of {quote(options.id)}."
@@ -73,35 +76,111 @@ def _drop_unfit_rows(
         signs = departures(np.column_stack([logged[setting.name] for setting in settings]), settings)
         off_nominal = np.nansum(np.abs(signs), axis=1) > 0
         notices += _leave_out(kept, off_nominal, table, "off_nominal_rows", "a setting is not nominal")
-    gaps = np.asarray(sum(np.isnan(values).astype(np.int16) for values in columns.monitored.values()))
-    return notices + _leave_out(kept, 2 * gaps > len(columns.monitored), table, "empty_rows", "most values are missing")
+    gaps = np.asarray(sum(np.isnan(values).astype(np.int16) for values in columns.numbers.values()))
+    return notices + _leave_out(kept, 2 * gaps > len(columns.numbers), table, "empty_rows", "most values are missing")
 
 
 def _rows_to_keep(table: Table, columns: Columns, logged: dict[str, Floats], options: FitOptions) -> PhaseOneRows:
     # A later `train` may name an unwanted column as a setting, and needs its Phase-I value.
     unwanted = numeric_columns(table, [column.name for column in columns.ignored if column.reason in UNWANTED])
-    numbers = columns.monitored | logged | unwanted
-    texts = {name: tuple(table.texts(name)) for name in (columns.roles.id, columns.roles.run) if name}
-    skipped = {*ReadOptions.model_fields, "activate", "time", "ignore"}
-    return PhaseOneRows(NamedRows.of(numbers, texts), options.model_dump(mode="json", exclude=skipped))
+    texts = {name: tuple(table.texts(name)) for role in ROLE_COLUMNS if (name := getattr(columns.roles, role))}
+    texts |= {name: tuple(cells) for name, cells in columns.categories.items()}
+    kept_options = options.model_dump(mode="json", exclude={"activate", "ignore", "hold", "good"})
+    return PhaseOneRows(NamedRows.of(columns.numbers | logged | unwanted, texts), kept_options)
 
 
-def _describe(names: tuple[str, ...], variables: tuple[str, ...], baseline: Baseline) -> tuple[Variable, ...]:
-    places = {name: place for place, name in enumerate(variables)}
-    return tuple(
-        Variable(
-            name,
-            "numeric",
-            float(baseline.mean[at]),
-            float(baseline.scale[at]) if at < baseline.free else None,
-        )
-        for name, at in zip(names, map(places.__getitem__, names), strict=True)
+def _request(options: FitOptions) -> Request:
+    charts = tuple(dict.fromkeys(options.chart))
+    if "auto" in charts and len(charts) > 1:
+        raise BadInputError("chart=auto cannot be combined with other charts. Name all that you want, or none.")
+    if options.subgroup and options.subgroup_size:
+        raise BadInputError("`subgroup` and `subgroup_size` both mark subgroups. Give one.")
+    for given, option, needed in (
+        (options.components, "`components`", {"auto", "pca_mix", "spe"}),
+        (options.smoothing, "`smoothing`", {"auto", "mewma", "ewma", "spread"}),
+        (options.run_length, "`run_length`", {"mewma"}),
+        (options.limit_method == "three_sigma", "limit_method=three_sigma", {"generalized_variance"}),
+    ):
+        if given and not needed & set(charts):
+            raise BadInputError(
+                f"{option} applies only with chart={' or '.join(sorted(needed - {'auto'}))}. Add that, or leave it out."
+            )
+    named = () if charts == ("auto",) else charts
+    return Request(
+        options.alpha,
+        named,
+        options.limit_method,
+        options.robust,
+        options.components,
+        options.smoothing,
+        options.run_length,
     )
 
 
+def _bind(table: Table, columns: Columns, options: FitOptions, kept: Bools) -> Binding:
+    """Sorted, so that the order of a file's columns changes nothing. A lone column of times orders the rows."""
+    numbers, categories = (
+        sorted(names, key=lambda name: (key(name), name)) for names in (columns.numbers, columns.categories)
+    )
+    roles = columns.roles
+    order: str | None = options.date_order
+    stamps = [column.name for column in columns.ignored if column.reason == "timestamp"]
+    for name in [roles.time] if roles.time else stamps[: len(stamps) == 1]:
+        try:
+            table.times(name)
+        except BadInputError:
+            if roles.time:
+                raise
+        else:
+            roles, order = replace(roles, time=name), order or date_order_of(table.texts(name))
+    levels = (Category.of(name, list(compress(columns.categories[name], kept.tolist()))) for name in categories)
+    return Binding(tuple(numbers), tuple(levels), roles, order)
+
+
+def _whole_subgroups(
+    table: Table, intake: Intake, binding: Binding, excluded: tuple[int, ...]
+) -> tuple[Ints, list[Notice]]:
+    """The subgroups to fit on. Excluding a subgroup's first row, as the review lists it, excludes all of it."""
+    sizes, firsts = intake.sample.sizes, intake.rows
+    assert sizes is not None
+    assert firsts is not None
+    usable = group_sums(1.0 * (2 * np.isnan(intake.sample.values).sum(axis=1) <= len(binding.numbers)), sizes)
+    short = (sizes < (binding.roles.subgroup_size or 2)) | (usable < 2)
+    places = ", ".join(table.place(row).lower() for row in firsts[short][:5])
+    notices = [Notice("incomplete_subgroups", f"Incomplete subgroups left out: {short.sum()} (from {places}).")] * bool(
+        short.any()
+    )
+    whole = np.flatnonzero(~short & ~np.isin(firsts, excluded))
+    if len(whole) < 2:
+        raise BadInputError(
+            f"Too few subgroups: {len(whole)} with at least two rows. Send 20 or more, or check the subgroup option."
+        )
+    return whole, notices
+
+
+def _steady_within_subgroups(intake: Intake, binding: Binding) -> list[str]:
+    """Columns that change only between subgroups, such as a lot's own figure, have no spread to chart against."""
+    values, sizes = intake.sample.values, intake.sample.sizes
+    if sizes is None or sizes.max() < 2:
+        return []
+    within = np.fmax.reduce(np.abs(values - np.repeat(group_means(values, sizes), sizes, axis=0)))
+    steady = within < 1e-9 * (np.fmax.reduce(values) - np.fmin.reduce(values))
+    return list(compress(binding.numbers, steady.tolist()))
+
+
+def _describe(names: tuple[str, ...], binding: Binding, baseline: Baseline) -> tuple[Variable, ...]:
+    described = {
+        name: Variable(name, "categorical", None, None, False, levels)
+        for name, levels in map(astuple, binding.categories)
+    }
+    for at, name in enumerate(binding.numbers):
+        sd = float(baseline.scale[at]) if at < baseline.free else None
+        described[name] = Variable(name, "numeric", float(baseline.mean[at]), sd, at in baseline.drifting, None)
+    return tuple(described[name] for name in names)
+
+
 def fit(table: Table, options: FitOptions) -> Bundle:
-    ids = table.texts(options.id) if options.id else None
-    excluded = _excluded_rows(table, options, ids)
+    request, excluded = _request(options), _excluded_rows(table, options)
     kept = np.ones(table.height, np.bool_)
     kept[list(excluded)] = False
     if not kept.any():
@@ -110,30 +189,71 @@ def fit(table: Table, options: FitOptions) -> Bundle:
         _check_one_period(table, kept)
     settings, logged = _settings(table, options, kept)
     columns = choose_columns(table, options, list(logged), kept)
-    if columns.roles.time:
-        table.times(columns.roles.time)
     notices = [*table.source.notices, *_drop_unfit_rows(table, kept, columns, settings, logged)]
-    stored = _rows_to_keep(table, columns, logged, options)
+    if not kept.any():
+        raise BadInputError(f"No row is left to fit on. {notices[-1].detail}")
+    binding = _bind(table, columns, options, kept)
+    stored = _rows_to_keep(table, columns._replace(roles=binding.roles), logged, options)
 
-    # Sorted, so that the order of a file's columns changes nothing.
-    names = sorted(columns.monitored, key=lambda name: (key(name), name))
-    values = stored.rows.pick(tuple(names))[kept]
-    baseline, order, held_out_t2 = estimate_baseline(values, options.alpha)
-    variables, values = tuple(names[at] for at in order), values.take(order, axis=1)
-    runs = number_runs(stored.rows.texts.get(columns.roles.run or ""), table.height)[1][kept]
-    phase1 = PhaseOne(Rows(baseline, values, baseline.deviations(values), runs), held_out_t2)
-    charts = fit_charts(phase1, options.chart, options.alpha, options.limit_method)
-    review = review_rows(phase1, options.alpha, np.flatnonzero(kept), ids, excluded)
+    grouped = bool(options.subgroup or options.subgroup_size)
+    if grouped:
+        kept[list(excluded)] = True  # a subgroup is formed first, and excluded whole
+    values = stored.rows.pick(binding.numbers)
+    if grouped:
+        values[list(excluded)] = np.nan
+    intake = binding.read(
+        table, RoleOptions(), {}, True, kept=None if kept.all() else np.flatnonzero(kept), values=values
+    )
+    sample, units = intake.sample, np.arange(len(intake.sample.runs))
+    if grouped:
+        if steady := _steady_within_subgroups(intake, binding):
+            bundle = fit(
+                table,
+                options.model_copy(
+                    update={
+                        "ignore": (*options.ignore, *steady),
+                        "variables": tuple(set(options.variables) - set(steady)),
+                    }
+                ),
+            )
+            return bundle.with_warnings(
+                Notice(
+                    "steady_within_subgroups",
+                    f"{quote_all(steady)} never vary within a subgroup, and are not monitored.",
+                )
+            )
+        units, incomplete = _whole_subgroups(table, intake, binding, excluded)
+        sample, notices = _without_empty_rows(sample.take(units)), notices + incomplete
+
+    designed = design(sample, list(binding.numbers), [len(category.levels) for category in binding.categories], request)
+    baseline, charts = designed.phase1.rows.baseline, designed.charts
+    # A time that was only found, not named, is kept where the order of rows matters.
+    has_memory = baseline.serial or grouped or any(chart.memory_size for chart in charts)
+    roles = binding.roles if has_memory else columns.roles
+    binding = replace(binding, numbers=tuple(binding.numbers[at] for at in designed.order), roles=roles)
+    first_rows = units if intake.rows is None else intake.rows[units]
+    ids = intake.ids and [intake.ids[row] for row in first_rows.tolist()]
+    review = review_rows(designed, first_rows, ids, excluded)
     report = Report(
-        rows=len(values),
+        rows=len(sample.runs),
+        subgroups=len(units) if grouped else None,
         alpha=options.alpha,
-        variables=_describe(tuple(columns.monitored), variables, baseline),
+        variables=_describe(columns.monitored, binding, baseline),
         ignored=columns.ignored,
-        roles=columns.roles,
+        roles=roles,
         settings=settings,
-        charts={chart.name: ChartLimit(chart.limit, chart.basis) for chart in charts},
+        charts={chart.name: ChartLimit(chart.limit, chart.basis, chart.alpha, chart.lone_limit) for chart in charts},
+        choices=designed.choices,
         phase1=review,
         diagnoser=None,
-        warnings=(*notices, *fit_notices(phase1, variables, review, options.alpha)),
+        network=None,
+        warnings=(*notices, *designed.notices, *fit_notices(designed.phase1, binding.numbers, review, options.alpha)),
     )
-    return Bundle(Model(variables, baseline, charts, options.ram, None, report), stored, LabelledRows())
+    return Bundle(Model(binding, baseline, charts, options.ram, report), stored, LabelledRows())
+
+
+def _without_empty_rows(sample: Sample) -> Sample:
+    assert sample.sizes is not None
+    present = ~np.isnan(sample.values).all(axis=1)
+    sizes = group_sums(np.asarray(present, np.float64), sample.sizes).astype(np.int64)
+    return Sample(sample.values[present], sample.levels[present], sample.runs[present], sizes)

@@ -12,10 +12,8 @@ from faultlens.model.named_rows import NamedRows
 from faultlens.model.options import LabelOptions
 from faultlens.model.report import Setting
 from faultlens.model.sheet import sheet_labels
-from faultlens.tables.limits import MAX_NAME_LENGTH
+from faultlens.tables.limits import MAX_LABELS, MAX_NAME_LENGTH
 from faultlens.tables.table import Table
-
-MAX_LABELS = 1000
 
 
 def read_labels(table: Table, options: LabelOptions, settings: tuple[Setting, ...]) -> list[str | None]:
@@ -49,11 +47,11 @@ def read_labels(table: Table, options: LabelOptions, settings: tuple[Setting, ..
 
 
 class Upload(Struct, frozen=True):
-    """The fault rows of one `train` call, with all their numeric columns, so a refit may monitor others."""
+    """The fault rows of one `train` call, in time order. All usable columns are kept, for a refit."""
 
     rows: NamedRows
     labels: tuple[str, ...]
-    runs: Ints
+    runs: Ints  # a change of label starts a new one too
     normal: NamedRows  # the variables' mean and sd at the time, to notice a process that has since moved
 
     def __post_init__(self) -> None:

@@ -7,111 +7,127 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from faultlens.arrays import Bools, Floats, Ints, kernel, require
+from faultlens.arrays import Bools, Floats, require
 from faultlens.charts.baseline import Baseline
-from faultlens.charts.chart import Rows
 from faultlens.charts.ram import FlagRule, decompose
 from faultlens.charts.registry import AnyChart
+from faultlens.charts.rows import Rows, Sample, make_rows
 from faultlens.diagnosis.diagnoser import Evidence
 from faultlens.diagnosis.registry import AnyDiagnoser
 from faultlens.errors import Notice
+from faultlens.model.intake import Binding
 from faultlens.model.options import RoleOptions
 from faultlens.model.report import Report
-from faultlens.model.state import State, number_runs, recall, remember
-from faultlens.model.verdicts import IN_CONTROL, NOT_SCORED, OUT_OF_CONTROL, Verdicts
+from faultlens.model.state import State, recall, remember
+from faultlens.model.verdicts import Verdicts
+from faultlens.onset.network import Network
 from faultlens.tables.table import Table
 
 _USUAL_ROLES = RoleOptions()
 
 
-@kernel
-def scorable(deviations: Floats, free: int) -> Bools:
-    """Rows with at least half of the varying columns."""
-    enough = np.empty(len(deviations), np.bool_)
-    for row in range(len(deviations)):
-        gaps = 0
-        for column in range(free):
-            gaps += np.isnan(deviations[row, column])
-        enough[row] = 2 * gaps <= free
-    return enough
-
-
 class Model(Struct, frozen=True, dict=True):
-    variables: tuple[str, ...]  # in the baseline's order
+    binding: Binding
     baseline: Baseline
     charts: tuple[AnyChart, ...]
     flag_rule: FlagRule
-    diagnoser: AnyDiagnoser | None
     report: Report
+    diagnoser: AnyDiagnoser | None = None
+    networks: tuple[Network, ...] = ()
 
     def __post_init__(self) -> None:
-        require(len(set(self.variables)) == len(self.variables) == self.baseline.size, "variables")
+        baseline, roles = self.baseline, self.binding.roles
+        require(
+            len(set(self.variables)) == len(self.variables) and len(self.binding.numbers) == baseline.size, "variables"
+        )
         require(sorted(self.variables) == sorted(variable.name for variable in self.report.variables), "variables")
+        require([len(levels) + 1 for levels in self._level_names] == list(map(len, baseline.level_shares)), "levels")
+        require(bool(roles.subgroup or roles.subgroup_size) == bool(baseline.group_size), "subgroups")
         require(self.charts and list(self.report.charts) == [chart.name for chart in self.charts], "charts")
+        require(all(chart.for_subgroups if baseline.group_size else chart.for_rows for chart in self.charts), "charts")
         require((self.diagnoser is None) == (self.report.diagnoser is None), "diagnoser")
-        for part in (*self.charts, self.diagnoser):
+        for part in (*self.charts, self.diagnoser, *self.networks):
             if part is not None:
-                part.check(self.baseline)
+                part.check(baseline)
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        """The numbers in the baseline's order, then the categories."""
+        return (*self.binding.numbers, *(category.name for category in self.binding.categories))
+
+    @cached_property
+    def _level_names(self) -> tuple[tuple[str, ...], ...]:
+        return tuple(category.levels for category in self.binding.categories)
 
     @cached_property
     def _memory_slices(self) -> list[slice]:
-        """Each chart's part of a run's memory, then the diagnoser's."""
-        sizes = [
-            *(chart.memory_size for chart in self.charts),
-            self.diagnoser.memory_size if self.diagnoser else 0,
-        ]
+        """The baseline's part of a run's memory, then each chart's, then the diagnoser's."""
+        sizes = [part.memory_size if part else 0 for part in (self.baseline, *self.charts, self.diagnoser)]
         return [slice(start, end) for start, end in pairwise(accumulate(sizes, initial=0))]
+
+    @property
+    def memory_size(self) -> int:
+        return int(self._memory_slices[-1].stop)
 
     def with_warnings(self, *notices: Notice) -> "Model":
         return replace(self, report=replace(self.report, warnings=(*self.report.warnings, *notices)))
 
     def warm_up(self) -> None:
-        """Score a far-off row, so that the kernels are loaded before a caller waits for them."""
-        self.judge((self.baseline.mean + 1e3 * self.baseline.scale)[None], np.zeros(1, np.int64)).ranking(1)
-
-    def role_column(self, table: Table, role: str, roles: RoleOptions) -> str | None:
-        """A column that the request names must be there. One named at fit is used if it is."""
-        asked: str | None = getattr(roles, role)
-        usual: str | None = getattr(self.report.roles, role)
-        return asked or (usual and table.find(usual))
+        """Score far-off rows, so that the kernels are loaded before a caller waits for them."""
+        values = np.tile(self.baseline.mean + 1e3 * self.baseline.scale, (2, 1))
+        levels, sizes = (
+            np.zeros((2, len(self._level_names)), np.int64),
+            np.array([2]) if self.baseline.group_size else None,
+        )
+        self.judge(Sample(values, levels, np.zeros(2, np.int64), sizes)).ranking(1)
 
     def score(
-        self, table: Table, state: State, roles: RoleOptions = _USUAL_ROLES, explain_all: bool = False
+        self,
+        table: Table,
+        state: State,
+        roles: RoleOptions = _USUAL_ROLES,
+        explain_all: bool = False,
+        more_to_come: bool = False,
     ) -> tuple[Verdicts, State]:
-        values = table.numbers(self.variables)
-        id_column, time_column, run_column = (self.role_column(table, role, roles) for role in ("id", "time", "run"))
-        run_names, runs = number_runs(table.texts(run_column) if run_column else None, table.height)
-        memory = recall(state, run_names, self._memory_slices[-1].stop)
-        verdicts = self.judge(values, runs, memory, explain_all)
-        verdicts.ids = table.texts(id_column) if id_column else None
-        verdicts.times = table.times(time_column) if time_column else None
-        return verdicts, remember(state, run_names, memory)
+        """With `more_to_come`, the rows of an unfinished subgroup wait in the state."""
+        in_time_order = bool(self.memory_size or self.baseline.group_size)
+        intake = self.binding.read(table, roles, state, in_time_order, more_to_come)
+        memory = recall(state, intake.run_names, self.memory_size)
+        verdicts = self.judge(intake.sample, memory, explain_all)
+        verdicts.intake = intake
+        return verdicts, remember(state, intake.run_names, memory, intake.waiting)
 
-    def judge(self, values: Floats, runs: Ints, memory: Floats | None = None, explain_all: bool = False) -> Verdicts:
-        """Score an array in the order of `variables`. Updates `memory` in place."""
-        baseline, slices = self.baseline, self._memory_slices
+    def evidence(self, rows: Rows, signalled: Bools) -> Evidence:
+        deviations = rows.deviations
+        if rows.subgroups is not None:
+            # A fault moves the mean by the same amount, whatever the subgroup's size.
+            deviations = deviations * np.sqrt(self.baseline.group_size / np.maximum(rows.subgroups.sizes[:, None], 1))
+        return Evidence(
+            self.baseline, self.variables, self._level_names, rows.values, deviations, rows.levels, rows.runs, signalled
+        )
+
+    def judge(self, sample: Sample, memory: Floats | None = None, explain_all: bool = False) -> Verdicts:
+        """Updates `memory`, (runs, memory_size), in place. Without it, every run begins here."""
+        own, *slices = self._memory_slices
         if memory is None:
-            memory = np.zeros((runs.max() + 1, slices[-1].stop))
-        rows = Rows(baseline, values, baseline.deviations(values), runs)
-        readings = [chart.score(rows, memory[:, own]) for chart, own in zip(self.charts, slices, strict=False)]
+            memory = np.zeros((sample.runs.max() + 1, self.memory_size))
+        rows = make_rows(self.baseline, sample, memory[:, own])
+        scorable = rows.scorable
+        if rows.subgroups is not None and (size := self.binding.roles.subgroup_size) and sample.sizes is not None:
+            scorable &= sample.sizes >= size
+        readings = [chart.score(rows, memory[:, part]) for chart, part in zip(self.charts, slices, strict=False)]
 
-        scored = scorable(rows.deviations, baseline.free)
-        status = np.where(scored, IN_CONTROL, NOT_SCORED)
-        for reading in readings:
-            status[(reading.values > reading.limits) & scored] = OUT_OF_CONTROL
-        signalled = (status == OUT_OF_CONTROL).nonzero()[0]
-        explained = scored.nonzero()[0] if explain_all else signalled
-
-        deviations = rows.deviations.take(explained, axis=0)
-        blame = decompose(baseline, deviations, self.flag_rule)
-        for chart, reading in zip(self.charts, readings, strict=True):
+        signalled = readings[0].signals()
+        for reading in readings[1:]:
+            signalled |= reading.signals()
+        signalled &= scorable
+        explained = (scorable if explain_all else signalled).nonzero()[0]
+        blame = decompose(rows, explained, self.flag_rule)
+        for chart, reading in zip(self.charts, readings, strict=True) if len(explained) else ():
             chart.explain(rows, reading, explained, blame)
 
         diagnoses = None
-        if self.diagnoser is not None and len(signalled):
-            evidence = Evidence(baseline, self.variables, deviations, blame.z, runs[explained])
-            if explain_all:
-                evidence = evidence.take(status[explained] == OUT_OF_CONTROL)
-            diagnoses = self.diagnoser.diagnose(evidence, memory[:, slices[-1]])
+        if self.diagnoser is not None and (len(explained) or self.diagnoser.memory_size):
+            diagnoses = self.diagnoser.diagnose(self.evidence(rows, signalled), memory[:, slices[-1]])
         charts = dict(zip(self.report.charts, readings, strict=True))
-        return Verdicts(self.variables, values, status, charts, explained, blame, signalled, diagnoses)
+        return Verdicts(self.variables, rows, sample.sizes, signalled, charts, explained, blame, diagnoses)

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from faultlens.arrays import Floats, require
 from faultlens.names import key
+from faultlens.tables.cells import as_text
 from faultlens.tables.table import FrameTable, Source, Table
 
 Texts = tuple[str | None, ...]
@@ -38,6 +39,17 @@ class NamedRows(Struct, frozen=True):
         picked = self.values.take(places, axis=1)
         picked[:, places < 0] = np.nan
         return picked
+
+    def text(self, name: str | None) -> Texts | None:
+        """The named column as text, if it is here."""
+        for own, texts in self.texts.items():
+            if name and key(own) == key(name):
+                return texts
+        return (
+            tuple(map(as_text, self.pick((name,))[:, 0].tolist()))
+            if name and key(name) in map(key, self.names)
+            else None
+        )
 
     def take(self, rows: list[int]) -> "NamedRows":
         texts = {name: tuple(column[row] for row in rows) for name, column in self.texts.items()}

@@ -1,13 +1,20 @@
 """The options of each operation. The descriptions are the API's documentation."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
 from faultlens.charts.chart import LimitMethod
 from faultlens.charts.ram import FlagRule
+from faultlens.charts.registry import NAMED_CHARTS
+from faultlens.diagnosis.registry import DIAGNOSERS
 from faultlens.tables.options import Options, ReadOptions
 
+if TYPE_CHECKING:
+    ChartName: TypeAlias = str
+    MethodName: TypeAlias = str
+else:
+    ChartName, MethodName = Literal["auto", *NAMED_CHARTS], Literal["auto", *DIAGNOSERS, "anova_nn"]
 VersionNumber = Annotated[int, Field(ge=1, le=2**31 - 1)]
 
 
@@ -27,6 +34,7 @@ class RoleOptions(Options):
     id: str | None = Field(None, description="The column that identifies a row. Verdicts repeat it.")
     time: str | None = Field(None, description="The column of times. Verdicts repeat it, in UTC.")
     run: str | None = Field(None, description="The column that marks independent stretches of time.")
+    subgroup: str | None = Field(None, description="The column that marks subgroups. Each gets one verdict.")
 
 
 class SheetOptions(Options):
@@ -49,20 +57,40 @@ class _Fitting(Options):
     )
     variables: tuple[str, ...] = Field((), description="Monitor only these columns.")
     ignore: tuple[str, ...] = Field((), description="Do not monitor these columns.")
+    categorical: tuple[str, ...] = Field((), description="Columns to read as categories, even if they hold numbers.")
+    subgroup_size: int | None = Field(None, ge=2, le=100_000, description="Subgroups of this many consecutive rows.")
     exclude: tuple[str, ...] = Field(
         (), description="Rows to leave out: by `id` if that option is given, else by row number from 0."
     )
-    chart: tuple[Literal["auto", "t2"], ...] = Field(("auto",), description="The charts to keep.")
+    chart: tuple[ChartName, ...] = Field(("auto",), description="The charts to keep. They share alpha.")
     limit_method: LimitMethod = Field("auto", description="How the control limits are set.")
+    robust: bool | None = Field(
+        None,
+        description="`true` leaves out outliers however many there are, up to half; `false` keeps every row. "
+        "Default: leave them out only if they stand clearly apart from a normal process.",
+    )
+    components: int | None = Field(
+        None, ge=1, le=5000, description="For `pca_mix`. Default: those of above-average variance."
+    )
+    smoothing: float | None = Field(
+        None, ge=0.01, le=1, description="The newest row's weight in `mewma`, `ewma` and `spread`."
+    )
+    run_length: float | None = Field(
+        None,
+        ge=10,
+        le=1e6,
+        description="For `mewma`: the in-control average run length that sets its limit, in place of alpha.",
+    )
     ram: FlagRule = Field(
         "stepwise", description="What flags a variable: stepwise removal, or the published d ≥ 10.83."
     )
 
 
 class _Training(Options):
-    method: Literal["auto", "cart", "cascade"] = Field(
+    method: MethodName = Field(
         "auto",
-        description="The diagnoser. `auto` keeps `cart` unless another cross-validates clearly better.",
+        description="The diagnoser. `auto` keeps `cart` unless another cross-validates clearly better. "
+        "`anova_nn` trains the network of `onset` instead.",
     )
     replace: bool = Field(False, description="Drop the labelled rows of earlier uploads.")
 
@@ -70,6 +98,13 @@ class _Training(Options):
 class _Scoring(Options):
     explain: Literal["signals", "all"] = Field("signals", description="Which verdicts get contributions.")
     top: int = Field(10, ge=0, le=100_000, description="How many contributions a verdict lists.")
+
+
+class _Dating(Options):
+    method: Literal["auto", "anova_nn"] = Field(
+        "auto", description="`anova_nn` is the published network, for subgroups."
+    )
+    rule: Literal["posterior", "binomial"] = Field("posterior", description="How the network's calls become an onset.")
 
 
 # The last base's options come first in the documentation.
@@ -86,4 +121,8 @@ class ScoreOptions(ReadOptions, RoleOptions, VersionOptions, _Scoring):
 
 
 class EvaluateOptions(ReadOptions, RoleOptions, VersionOptions, SheetOptions, LabelOptions):
+    pass
+
+
+class OnsetOptions(ReadOptions, RoleOptions, VersionOptions, _Dating):
     pass

@@ -5,13 +5,16 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from faultlens.errors import Notice
+from faultlens.onset.network import NetworkReport
 
 
 class Variable(Struct, frozen=True):
     name: str
-    kind: Literal["numeric"]
+    kind: Literal["numeric", "categorical"]
     mean: float | None
-    sd: Annotated[float | None, Meta(description="Null for a constant or dependent column.")]
+    sd: Annotated[float | None, Meta(description="Null for a category, a constant or a dependent column.")]
+    drifting: Annotated[bool, Meta(description="If so, `mean` and `sd` are of its change from row to row.")]
+    levels: tuple[str, ...] | None
 
 
 class Ignored(Struct, frozen=True):
@@ -23,6 +26,8 @@ class Roles(Struct, frozen=True):
     id: str | None
     time: str | None
     run: str | None
+    subgroup: str | None
+    subgroup_size: int | None
 
 
 class Setting(Struct, frozen=True):
@@ -36,10 +41,12 @@ class Setting(Struct, frozen=True):
 class ChartLimit(Struct, frozen=True):
     limit: float
     basis: Annotated[str, Meta(description="The distribution, rows and alpha behind the limit.")]
+    alpha: Annotated[float, Meta(description="This chart's share of the model's alpha.")]
+    lone_limit: Annotated[float | None, Meta(description="For the first row of a run, where it differs.")]
 
 
 class Outlier(Struct, frozen=True):
-    row: int
+    row: Annotated[int, Meta(description="For a subgroup, its first row.")]
     id: str | None
     value: float
 
@@ -47,6 +54,7 @@ class Outlier(Struct, frozen=True):
 class PhaseOneReview(Struct, frozen=True):
     """The fitted rows that stand out. If they were not normal running, refit with `exclude`."""
 
+    chart: str
     limit: float
     basis: str
     outlier_count: int
@@ -84,12 +92,15 @@ class DiagnoserReport(Struct, frozen=True):
 
 class Report(Struct, frozen=True, kw_only=True):
     rows: int
+    subgroups: int | None
     alpha: float
     variables: tuple[Variable, ...]
     ignored: tuple[Ignored, ...]
     roles: Roles
     settings: tuple[Setting, ...]
     charts: dict[str, ChartLimit]
+    choices: Annotated[tuple[str, ...], Meta(description="What Phase I showed, and what was chosen because of it.")]
     phase1: PhaseOneReview
     diagnoser: DiagnoserReport | None
+    network: NetworkReport | None
     warnings: tuple[Notice, ...]

@@ -3,41 +3,71 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 from scipy import special
 
-from faultlens.arrays import Floats, Ints
+from faultlens.arrays import Bools, Floats, Ints
 from faultlens.charts.baseline import Baseline
-from faultlens.charts.chart import PhaseOne
-from faultlens.charts.limits import fitted_row_limits
-from faultlens.charts.sweep import t2_values
+from faultlens.charts.chart import Chart, PhaseOne
+from faultlens.charts.design import Design
+from faultlens.charts.held_out import held_out_values
+from faultlens.charts.t2 import HotellingT2
 from faultlens.errors import Notice, quote, quote_all
 from faultlens.model.report import Outlier, PhaseOneReview
 
 MOST_OUTLIERS = 10_000
 
 
+def _fitted_values(design: Design) -> tuple[Chart, Floats, Floats, Bools, str]:
+    """The chart that reviews the rows, their values and limits on it, which stand out, and the basis."""
+    phase1, rows = design.phase1, design.phase1.rows
+    charts: list[Chart] = [chart for chart in design.charts if chart.alpha and not chart.memory_size]
+    if not charts or charts[0].name == "levels":
+        charts.insert(
+            0, replace(HotellingT2.prepare(rows, phase1).with_exact_limit(phase1, phase1.request.alpha), exact=True)
+        )
+    readings = []
+    for chart in charts:
+        values, limits, *_ = chart.read(rows)
+        basis = chart.basis
+        if chart.exact and (fitted := chart.fitted_row_limits(phase1)):
+            limits, basis = fitted[0], f"{fitted[1]}, alpha {phase1.request.alpha:g}"
+        elif (
+            chart.exact and chart.name == "t2" and phase1.shrunk_t2 is not None and len(phase1.shrunk_t2) == len(values)
+        ):
+            values = phase1.shrunk_t2
+        elif not chart.exact and phase1.folds and chart.name != "levels":
+            unseen = held_out_values(chart, phase1) * limits / chart.limit
+            values = np.where(np.isnan(unseen), values, unseen)
+        readings.append((values, limits, basis))
+    above = np.any([values > limits for values, limits, _ in readings], axis=0) & rows.scorable
+    return charts[0], readings[0][0], readings[0][1], above, readings[0][2]
+
+
 def review_rows(
-    phase1: PhaseOne,
-    alpha: float,
-    row_numbers: Ints,
-    ids: Sequence[str | None] | None,
-    excluded: tuple[int, ...],
+    design: Design, row_numbers: Ints, ids: Sequence[str | None] | None, excluded: tuple[int, ...]
 ) -> PhaseOneReview:
-    baseline, count = phase1.rows.baseline, len(row_numbers)
-    if phase1.held_out_t2 is None:
-        values, present = t2_values(phase1.rows.deviations, baseline.whitening, baseline.precision)
-        limits = fitted_row_limits(baseline.free, count, alpha)
-        basis = f"Beta({baseline.free / 2:g}, {(count - baseline.free - 1) / 2:.8g})"
-    else:
-        values, present, limits = phase1.held_out_t2, np.full(count, baseline.free), baseline.limits
-        basis = "Held-out T² against the limit for new rows"
-    above = np.flatnonzero(values > limits[present])
-    listed = np.sort(above[np.argsort(-values[above])[:MOST_OUTLIERS]])
-    outliers = tuple(
-        Outlier(row, ids[row] if ids else None, value)
-        for row, value in zip(row_numbers[listed].tolist(), values[listed].tolist(), strict=True)
+    """`row_numbers` has each row's or subgroup's first row in the table, and `ids` what `exclude` calls it."""
+    chart, fitted, limits, fitted_above, basis = _fitted_values(design)
+    values, above = np.empty(len(row_numbers)), design.set_aside.copy()
+    values[~design.set_aside], above[~design.set_aside] = fitted, fitted_above
+    if design.set_aside_rows is not None:
+        values[design.set_aside] = chart.read(design.set_aside_rows).values
+    listed = np.flatnonzero(above)
+    listed = listed[np.argsort(-values[listed])[:MOST_OUTLIERS]]
+    outliers = [
+        Outlier(int(row_numbers[at]), ids[at] if ids else None, float(np.nan_to_num(values[at])))
+        for at in listed.tolist()
+    ]
+    outliers.sort(key=lambda outlier: outlier.row)
+    return PhaseOneReview(
+        chart.name,
+        float(np.quantile(limits, 0.9, method="nearest")),
+        basis,
+        int(above.sum()),
+        tuple(outliers),
+        excluded,
     )
-    return PhaseOneReview(float(limits[-1]), f"{basis}, {count} rows, alpha {alpha:g}", len(above), outliers, excluded)
 
 
 def _formula(baseline: Baseline, variables: Sequence[str], tied: int) -> str:
@@ -71,17 +101,17 @@ def fit_notices(phase1: PhaseOne, variables: Sequence[str], review: PhaseOneRevi
             f"Missing Phase-I values: {gaps}. Their rows were kept for the values they have.",
         )
     inflation = baseline.limits[-1] / special.chdtri(baseline.free, alpha)
-    if phase1.held_out_t2 is not None:
+    if baseline.shrunk:
         yield Notice(
             "more_columns_than_rows",
             f"{count} rows are too few for the covariance of {baseline.free} variables. The correlations were "
             "shrunk, and the limit comes from held-out rows. More rows will make the chart more sensitive.",
         )
-    elif inflation > 1.25:
+    elif inflation > 1.25 and not phase1.folds:
         yield Notice(
             "few_rows",
-            f"With {count} rows, the limit is {inflation:.3g} times what a long Phase I would give, so small "
-            "faults can pass. False alarms still match alpha on average.",
+            f"With {baseline.rows:.0f} rows, the limit is {inflation:.3g} times what a long Phase I would give, "
+            "so small faults can pass. False alarms still match alpha on average.",
         )
     if review.outlier_count and special.bdtrc(review.outlier_count - 1, count, alpha) < 0.05:
         yield Notice(

@@ -1,13 +1,26 @@
 """What scoring carries from one call to the next."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from faultlens.arrays import Floats, Ints
 
-# For each run (None where rows name no run), the memory of the model's parts, end to end.
-State = Mapping[str | None, Floats]
+
+class OpenSubgroup(NamedTuple):
+    """Rows that wait for the rest of their subgroup."""
+
+    name: str | None
+    values: Floats
+
+
+class RunState(NamedTuple):
+    memory: Floats  # of the model's parts, end to end
+    waiting: OpenSubgroup | None = None
+
+
+State = Mapping[str | None, RunState]  # by run; None where rows name no run
 
 
 def number_runs(names: Sequence[str | None] | None, rows: int) -> tuple[list[str | None], Ints]:
@@ -23,9 +36,9 @@ def recall(state: State, runs: Sequence[str | None], size: int) -> Floats:
     memory = np.zeros((len(runs), size))
     for place, run in enumerate(runs if state else ()):
         if run in state:
-            memory[place] = state[run]
+            memory[place] = state[run].memory
     return memory
 
 
-def remember(state: State, runs: Sequence[str | None], memory: Floats) -> State:
-    return {**state, **dict(zip(runs, memory, strict=True))} if memory.size else state
+def remember(state: State, runs: Sequence[str | None], memory: Floats, waiting: Mapping[int, OpenSubgroup]) -> State:
+    return {**state, **{run: RunState(memory[place], waiting.get(place)) for place, run in enumerate(runs)}}

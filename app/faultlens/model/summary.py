@@ -2,10 +2,20 @@
 
 from functools import lru_cache
 
+from faultlens.charts.ram import HIGH, LOW, NARROWER, NEW_LEVEL, RARE_LEVEL, STUCK, WIDER
 from faultlens.diagnosis.diagnoser import Diagnosis
+from faultlens.errors import quote
+from faultlens.model.verdicts import MARKS, NAMED_VARIABLES, Ranking, Verdicts
 
-NAMED_VARIABLES = 3
-IN_CONTROL_SENTENCE = "In control."
+_IN_CONTROL = "In control."
+_VERBS = {
+    HIGH: ("is high", "are high"),
+    LOW: ("is low", "are low"),
+    WIDER: ("varies more than usual", "vary more than usual"),
+    NARROWER: ("varies less than usual", "vary less than usual"),
+    STUCK: ("is stuck at one value", "are stuck at one value"),
+}
+_LEVEL_VERBS = {RARE_LEVEL: "is {}, which is rare", NEW_LEVEL: "is {}, which Phase I never had"}
 
 
 def _words(name: str) -> str:
@@ -17,17 +27,14 @@ def _listed(items: list[str]) -> str:
 
 
 @lru_cache(maxsize=4096)
-def movement_sentence(named: tuple[tuple[str, bool], ...], flagged: int) -> str:
-    """`named` holds the leading flagged variables, each with whether it is high."""
+def _movement(named: tuple[tuple[str, int, str | None], ...], flagged: int) -> str:
+    """`named` holds the leading flagged variables, each with its mark and, for a category, its level."""
     if not named:
         return "Out of control, though no single measurement stands out."
-    by_side: dict[bool, list[str]] = {}
-    for name, is_high in named:
-        by_side.setdefault(is_high, []).append(_words(name))
-    clauses = [
-        f"{_listed(names)} {'is' if len(names) == 1 else 'are'} {'high' if is_high else 'low'}"
-        for is_high, names in by_side.items()
-    ]
+    by_verb: dict[tuple[str, str], list[str]] = {}
+    for name, mark, level in named:
+        by_verb.setdefault(_VERBS.get(mark) or (_LEVEL_VERBS[mark].format(quote(level)),) * 2, []).append(_words(name))
+    clauses = [f"{_listed(names)} {verbs[len(names) > 1]}" for verbs, names in by_verb.items()]
     if flagged > len(named):
         clauses.append(f"{flagged - len(named)} more moved")
     sentence = "; ".join(clauses) + "."
@@ -36,7 +43,7 @@ def movement_sentence(named: tuple[tuple[str, bool], ...], flagged: int) -> str:
     return sentence[0].upper() + sentence[1:] if first.isalpha() and first.islower() and first[1:] else sentence
 
 
-def suspects_sentence(diagnosis: Diagnosis) -> str:
+def _suspects(diagnosis: Diagnosis) -> str:
     if diagnosis.probability is None:
         return "The fault is unlike any that the model was trained on."
     by_state: dict[str | None, list[str]] = {}
@@ -50,7 +57,42 @@ def suspects_sentence(diagnosis: Diagnosis) -> str:
     return f"Suspect{'s' * (len(diagnosis.suspects) > 1)}: {', '.join(clauses)} ({percent}%)."
 
 
-def gaps_sentence(missing: list[str], scored: bool) -> str:
-    names = ", ".join(map(_words, missing[:NAMED_VARIABLES]))
-    more = f" and {len(missing) - NAMED_VARIABLES} more" if len(missing) > NAMED_VARIABLES else ""
-    return f"Missing: {names}{more}." if scored else f"Not scored: too many values are missing ({names}{more})."
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - NAMED_VARIABLES} more" if len(names) > NAMED_VARIABLES else ""
+    return ", ".join(map(_words, names[:NAMED_VARIABLES])) + more
+
+
+def _why_not_scored(verdicts: Verdicts, row: int, missing: list[str]) -> str:
+    if verdicts.sizes is not None and not missing:
+        assert verdicts.rows.subgroups is not None
+        usable, usual = verdicts.rows.subgroups.sizes[row], verdicts.rows.baseline.group_size
+        return f"Not scored: the subgroup is incomplete, with {usable} of {usual} rows."
+    if missing:
+        return f"Not scored: too many values are missing ({_some(missing)})."
+    return "Not scored: every variable drifts, and is judged against the row before. Send consecutive rows."
+
+
+def summaries(verdicts: Verdicts, ranking: Ranking, missing: dict[int, list[str]]) -> list[str]:
+    signals, has_levels = verdicts.signals.tolist(), bool(verdicts.rows.levels.size)
+    texts = [_IN_CONTROL] * len(signals)
+    movements: dict[tuple[int, ...], str] = {}
+    for row, moved in zip(verdicts.explained.tolist(), map(tuple, ranking.moved.tolist()), strict=True):
+        if signals[row]:
+            if has_levels or moved not in movements:
+                marked = [divmod(code, MARKS) for code in moved[1:] if code]
+                named = [
+                    (verdicts.variables[at], mark, verdicts.level(row, at) if mark in _LEVEL_VERBS else None)
+                    for at, mark in marked
+                ]
+                movements[moved] = _movement(tuple(named), moved[0])
+            texts[row] = movements[moved]
+    sentences: dict[int, str] = {}  # rows that reach the same leaf share one Diagnosis object
+    for row, diagnosis in zip(verdicts.signalled.tolist(), verdicts.diagnoses or (), strict=False):
+        if id(diagnosis) not in sentences:
+            sentences[id(diagnosis)] = " " + _suspects(diagnosis)
+        texts[row] += sentences[id(diagnosis)]
+    for row, names in missing.items():
+        texts[row] += f" Missing: {_some(names)}."
+    for row in (~verdicts.rows.scorable).nonzero()[0].tolist():
+        texts[row] = _why_not_scored(verdicts, row, missing.get(row, []))
+    return texts

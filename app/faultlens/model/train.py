@@ -8,16 +8,19 @@ from faultlens.diagnosis.selection import select_diagnoser
 from faultlens.errors import BadInputError, Notice, quote, quote_all
 from faultlens.model.bundle import Bundle, LabelledRows
 from faultlens.model.columns import numeric_columns
-from faultlens.model.examples import prepare
+from faultlens.model.examples import normal_level, prepare
 from faultlens.model.fit import fit
+from faultlens.model.intake import time_order
 from faultlens.model.labelled import Upload, add_upload, read_labels
 from faultlens.model.model import Model
 from faultlens.model.named_rows import NamedRows
+from faultlens.model.onset import train_network
 from faultlens.model.options import FitOptions, TrainOptions
 from faultlens.model.report import Candidate, DiagnoserReport, Ignored, LabelRows, Setting
 from faultlens.model.sheet import resolve_settings
 from faultlens.model.state import number_runs
 from faultlens.names import key
+from faultlens.tables.roles import survey
 from faultlens.tables.table import Table
 
 # Each training replaces these; the other warnings describe the fit, and stay.
@@ -71,6 +74,11 @@ def keep_diagnoser(refitted: Bundle, earlier: Model, labelled: LabelledRows) -> 
         except BadInputError as error:
             detail = f"The stored fault rows do not suit this fit. {error} Post new ones to `train`."
             model = model.with_warnings(Notice("diagnoser_lost", detail))
+    if earlier.report.network and earlier.report.network.trained_on == "posted rows":
+        detail = (
+            "The onset network was trained on posted rows, which are not stored. Post them again with method=anova_nn."
+        )
+        model = model.with_warnings(Notice("network_lost", detail))
     return Bundle(model, refitted.phase1, labelled)
 
 
@@ -82,36 +90,55 @@ def _with_settings(bundle: Bundle, settings: tuple[Setting, ...]) -> Bundle:
         variables = [variable.name for variable in report.variables if variable.name not in mistaken]
         if not variables:
             raise BadInputError("`parameters` names every monitored column. Name only the machine's settings.")
-        bundle = fit(bundle.phase1.rows.table(), FitOptions(**bundle.phase1.options | {"variables": variables}))
+        categorical = [category.name for category in model.binding.categories if category.name in variables]
+        bundle = fit(
+            bundle.phase1.rows.table(),
+            FitOptions(**bundle.phase1.options | {"variables": variables, "categorical": categorical}),
+        )
         notice = Notice(
             "settings_not_monitored", f"{quote_all(mistaken)} are machine settings, and no longer monitored."
         )
         ignored = (*report.ignored, *(Ignored(name, "machine setting") for name in mistaken))
         model = bundle.model.with_warnings(notice)
-        report = replace(model.report, ignored=ignored, roles=report.roles)
+        report = replace(model.report, ignored=ignored)
     return replace(bundle, model=replace(model, report=replace(report, settings=settings)))
 
 
 def _upload(model: Model, table: Table, options: TrainOptions) -> Upload:
-    monitored = dict(zip(model.variables, table.numbers(model.variables).T, strict=True))
+    binding = model.binding
+    table.positions(model.variables)
+    monitored = dict(zip(binding.numbers, table.numbers(binding.numbers).T, strict=True))
     labels = read_labels(table, options, model.report.settings)
-    faulty = [row for row, label in enumerate(labels) if label is not None]
+    run, time, subgroup = (binding.role_column(table, role, options) for role in ("run", "time", "subgroup"))
+    order = time_order(table.times(time, binding.date_order)).tolist() if time else range(table.height)
+    faulty = [row for row in order if labels[row] is not None]
     if not faulty:
         raise BadInputError(f"Every row is fault-free ({quote(options.normal)}). Send rows recorded during faults.")
-    taken = set(map(key, monitored))
-    others = numeric_columns(table, [name for name in table.names if key(name) not in taken])
-    run_column = model.role_column(table, "run", options)
-    runs = number_runs(table.texts(run_column) if run_column else None, table.height)[1]
-    normal = NamedRows(model.variables, np.array([model.baseline.mean, model.baseline.scale]), {})
-    return Upload(NamedRows.of(monitored | others).take(faulty), tuple(filter(None, labels)), runs[faulty], normal)
+
+    taken = {*map(key, model.variables), key(options.label)}
+    others = [name for name in table.names if key(name) not in taken and table.names.count(name) == 1]
+    wanted = [
+        *(category.name for category in binding.categories),
+        *(name for name in others if survey(table, name) == "category"),
+    ]
+    texts = {name: tuple(table.texts(name)) for name in wanted}
+    if binding.roles.subgroup:
+        texts[binding.roles.subgroup] = tuple(table.texts(subgroup or binding.roles.subgroup))
+    rows = NamedRows.of(monitored | numeric_columns(table, others), texts).take(faulty)
+    run_names = table.texts(run) if run else [None] * table.height
+    runs = number_runs([f"{run_names[row]}\0{labels[row]}" for row in faulty], len(faulty))[1]
+    return Upload(rows, tuple(labels[row] or "" for row in faulty), runs, normal_level(model))
 
 
-def train(bundle: Bundle, table: Table, options: TrainOptions) -> Bundle:
+def train(bundle: Bundle, table: Table | None, options: TrainOptions) -> Bundle:
+    """Only the onset network can be trained without a table."""
+    if options.method == "anova_nn" or table is None:
+        return train_network(bundle, table, options)
     settings = resolve_settings(options, bundle.model.report.settings, bundle.phase1.rows.columns())
     earlier = () if options.replace else bundle.labelled.uploads
     bundle = _with_settings(bundle, settings)
     upload = _upload(bundle.model, table, options)
-    labelled = LabelledRows(add_upload(earlier, upload, bundle.model.variables), options.method)
+    labelled = LabelledRows(add_upload(earlier, upload, bundle.model.binding.numbers), options.method)
     model = _learn(bundle.model, labelled)
     added = sum(len(new.labels) for new in labelled.uploads[len(earlier) :])
     if repeated := len(upload.labels) - added:

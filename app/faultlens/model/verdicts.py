@@ -1,8 +1,6 @@
-"""Verdicts as columns, before they are written in any format."""
+"""Verdicts as columns in time order, before they are written in any format."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
 from itertools import groupby
 from operator import itemgetter
 from typing import Literal, NamedTuple
@@ -11,13 +9,16 @@ import numpy as np
 
 from faultlens.arrays import Bools, Floats, Ints, kernel
 from faultlens.charts.chart import Reading
-from faultlens.charts.ram import Blame
+from faultlens.charts.ram import AS_MEASURED, HIGH, LOW, Blame
+from faultlens.charts.rows import Rows
 from faultlens.diagnosis.diagnoser import Diagnosis
-from faultlens.model.summary import NAMED_VARIABLES, movement_sentence
+from faultlens.model.intake import Intake
 
 Status = Literal["in_control", "not_scored", "out_of_control"]
 STATUSES: tuple[Status, ...] = ("in_control", "not_scored", "out_of_control")  # from best to worst
 IN_CONTROL, NOT_SCORED, OUT_OF_CONTROL = range(3)
+NAMED_VARIABLES = 3
+MARKS = 8
 
 
 class Ranking(NamedTuple):
@@ -25,42 +26,51 @@ class Ranking(NamedTuple):
 
     ends: Ints  # where each row's entries stop
     variables: Ints
+    marks: Ints
     numbers: Floats  # value, expected and d, a line each
     flagged: Bools
-    moved: Ints  # for each row: how many variables are flagged, then the first few as ±(place + 1)
+    moved: Ints  # for each row: how many variables are flagged, then the first few as place · MARKS + mark
 
 
 @dataclass(slots=True)
 class Verdicts:
     variables: tuple[str, ...]
-    values: Floats
-    status: Ints
+    rows: Rows
+    sizes: Ints | None  # of the subgroups as they came
+    signals: Bools
     charts: dict[str, Reading]
     explained: Ints  # the rows that `blame` covers
     blame: Blame
-    signalled: Ints  # the rows that `diagnoses` covers
-    diagnoses: list[Diagnosis] | None
-    ids: list[str | None] | None = None
-    times: list[datetime | None] | None = None
+    diagnoses: list[Diagnosis] | None  # of the rows that signal
+    intake: Intake | None = None
+
+    @property
+    def status(self) -> Ints:
+        return np.where(self.rows.scorable, self.signals * OUT_OF_CONTROL, NOT_SCORED)
+
+    @property
+    def signalled(self) -> Ints:
+        return self.signals.nonzero()[0]
 
     def ranking(self, top: int) -> Ranking:
-        blame = self.blame
-        return Ranking(*_rank(self.values, self.explained, blame.d, blame.expected, blame.flagged, top))
+        return Ranking(*_rank(self.rows.values, self.explained, *self.blame[:4], top))
 
-    def movements(self, ranking: Ranking) -> Iterator[str]:
-        """For each explained row, a sentence on what moved."""
-        sentences: dict[tuple[int, ...], str] = {}
-        for moved in map(tuple, ranking.moved.tolist()):
-            if moved not in sentences:
-                named = tuple([(self.variables[abs(code) - 1], code > 0) for code in moved[1:] if code])
-                sentences[moved] = movement_sentence(named, moved[0])
-            yield sentences[moved]
+    def level(self, row: int, variable: int) -> str | None:
+        """A category's cell as the caller wrote it."""
+        assert self.intake is not None
+        texts = self.intake.level_texts[variable - self.rows.baseline.size]
+        return texts[row if self.intake.rows is None else self.intake.rows[row]]
 
     def missing(self) -> dict[int, list[str]]:
         """The absent variables of each row that has any."""
-        rows, columns = np.isnan(self.values).nonzero()
-        gaps = zip(rows.tolist(), columns.tolist(), strict=True)
-        return {row: [self.variables[at] for _, at in cells] for row, cells in groupby(gaps, itemgetter(0))}
+        gaps = np.isnan(self.rows.values)
+        if self.rows.levels.size:
+            gaps = np.concatenate([gaps, self.rows.levels < 0], axis=1)
+        rows, columns = gaps.nonzero()
+        if not len(rows):
+            return {}
+        cells = zip(rows.tolist(), columns.tolist(), strict=True)
+        return {row: [self.variables[at] for _, at in own] for row, own in groupby(cells, itemgetter(0))}
 
 
 @kernel
@@ -68,10 +78,12 @@ def _largest(d: Floats, allowed: Bools, best: Ints) -> int:
     """Fill `best` with the places of the largest allowed d, largest first. Returns how many there are."""
     count = 0
     for column in range(len(d) if len(best) else 0):
-        if allowed[column] and d[column] >= 0 and (count < len(best) or d[column] > d[best[-1]]):
+        # Within rounding is a tie, so that the order does not hang on the units.
+        size = d[column] * (1 - 1e-10)
+        if allowed[column] and size >= 0 and (count < len(best) or size > d[best[-1]]):
             count = min(count + 1, len(best))
             at = count - 1
-            while at and d[column] > d[best[at - 1]]:
+            while at and size > d[best[at - 1]]:
                 best[at] = best[at - 1]
                 at -= 1
             best[at] = column
@@ -79,24 +91,31 @@ def _largest(d: Floats, allowed: Bools, best: Ints) -> int:
 
 
 @kernel
+def _mark(given: int, value: float, expected: float) -> int:
+    return given if given != AS_MEASURED else HIGH if value > expected else LOW
+
+
+@kernel
 def _rank(
-    values: Floats, rows: Ints, d: Floats, expected: Floats, flagged: Bools, top: int
-) -> tuple[Ints, Ints, Floats, Bools, Ints]:
-    top = min(top, d.shape[1])
+    values: Floats, rows: Ints, d: Floats, expected: Floats, flagged: Bools, marks: Ints, top: int
+) -> tuple[Ints, Ints, Ints, Floats, Bools, Ints]:
+    top, numeric = min(top, d.shape[1]), values.shape[1]
     ends, variables = np.empty(len(rows), np.int64), np.zeros(len(rows) * top, np.int64)
     numbers, flags = np.zeros((3, len(variables))), np.zeros(len(variables), np.bool_)
-    moved = np.zeros((len(rows), 1 + NAMED_VARIABLES), np.int64)
+    resolved, moved = np.ones(len(variables), np.int64), np.zeros((len(rows), 1 + NAMED_VARIABLES), np.int64)
     every, end = np.ones(d.shape[1], np.bool_), 0
     for at, row in enumerate(rows):
         start = end
         ends[at] = end = start + _largest(d[at], every, variables[start : start + top])
         for entry in range(start, end):
             column = variables[entry]
-            numbers[0, entry], numbers[1, entry] = values[row, column], expected[at, column]
-            numbers[2, entry], flags[entry] = d[at, column], flagged[at, column]
+            numbers[0, entry] = value = values[row, column] if column < numeric else np.nan
+            numbers[1, entry], numbers[2, entry] = expected[at, column], d[at, column]
+            flags[entry], resolved[entry] = flagged[at, column], _mark(marks[at, column], value, expected[at, column])
         moved[at, 0] = flagged[at].sum()
         named = moved[at, 1 : 1 + min(moved[at, 0], NAMED_VARIABLES)]
-        _largest(d[at], flagged[at], named)
-        for place, column in enumerate(named):
-            named[place] = column + 1 if values[row, column] > expected[at, column] else -column - 1
-    return ends, variables, numbers, flags, moved
+        for place in range(_largest(d[at], flagged[at], named)):
+            column = named[place]
+            value = values[row, column] if column < numeric else np.nan
+            named[place] = column * MARKS + _mark(marks[at, column], value, expected[at, column])
+    return ends, variables, resolved, numbers, flags, moved

@@ -7,6 +7,8 @@ MAX_ROWS = 5_000_000
 MAX_COLUMNS = 5_000
 MAX_CELLS = 50_000_000
 MAX_NAME_LENGTH = 256
+MAX_LEVELS = 1_000
+MAX_LABELS = 1_000
 
 
 def check_bytes(size: int, what: str = "The body") -> None:

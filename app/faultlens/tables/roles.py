@@ -1,6 +1,7 @@
 """What a column is for, judged from its values and, for numbers, its name."""
 
 import re
+from itertools import groupby
 from typing import Literal
 
 import numpy as np
@@ -44,14 +45,15 @@ def survey(table: Table, name: str) -> Kind:
         return "identifier" if numbers != distinct and _IDENTIFIER_NAME.fullmatch(key(name)) else "number"
     if 2 * sum(is_time(text) or bool(_CLOCK.fullmatch(text)) for text in distinct) > len(distinct):
         return "time"
-    return "identifier" if _keeps_being_new(sample) else "category"
+    return "identifier" if _keeps_being_new(sample) or _IDENTIFIER_NAME.fullmatch(key(name)) else "category"
 
 
 def _keeps_being_new(sample: list[str]) -> bool:
     """Lots and serials: the later rows hold values that the earlier ones never had."""
     half = len(sample) // 2
     earlier, later = set(sample[:half]), sample[half:]
-    return len(set(sample)) > 3 and 2 * sum(text not in earlier for text in later) > len(later)
+    never_returns = 1 < len(set(sample)) == len(list(groupby(sample))) and len(sample) >= 8
+    return never_returns or (len(set(sample)) > 3 and 2 * sum(text not in earlier for text in later) > len(later))
 
 
 def not_a_measurement(name: str, values: Floats) -> str | None:
@@ -67,7 +69,9 @@ def not_a_measurement(name: str, values: Floats) -> str | None:
     if (is_epoch and in_order) or (is_time_name(name) and (is_epoch or in_order or 2e4 < low < high < 8e4)):
         return "timestamp"
     # Counters may restart, or skip deleted rows. A short run of readings can rise by chance.
-    counts = max((steps == 1).mean(), (steps == -1).mean()) > 0.9
+    restarts = (values[1:] == low) & (steps < 0)
+    counts = max(((steps == 1) | restarts).mean() * ((steps == 1).mean() >= 0.5), (steps == -1).mean()) > 0.9
+    counts &= high - low > 1 or len(values) >= 20
     if whole and len(values) >= 4 and (counts or (in_order and steps.all() and len(values) >= 10)):
         return "row counter"
     if whole and _IDENTIFIER_NAME.fullmatch(key(name)):

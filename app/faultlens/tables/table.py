@@ -152,9 +152,9 @@ class Table(ABC):
     def texts(self, name: str) -> list[str | None]:
         return [as_text(cell) for cell in self.cells(self.positions((name,))[0])]
 
-    def times(self, name: str) -> list[datetime | None]:
+    def times(self, name: str, usual_order: str | None = None) -> list[datetime | None]:
         try:
-            return read_times(self.texts(name), self.source.options)
+            return read_times(self.texts(name), self.source.options, usual_order)
         except CellError as error:
             raise self.cell_error(error.row, name, error.complaint) from None
 

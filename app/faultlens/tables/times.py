@@ -76,8 +76,8 @@ def _as_count(text: str) -> float | None:
     return float(text.replace(",", ".")) if is_count and not is_compact_date else None
 
 
-def _date_order(texts: Sequence[str | None]) -> str:
-    """Day or month first, from the dates that fit only one way."""
+def date_order_of(texts: Sequence[str | None], usual: str | None = None) -> str | None:
+    """Day or month first, from the dates that fit only one way, else `usual`. None if it makes no difference."""
     open_row = None
     for row, text in enumerate(texts):
         if text is None or text[:4].isdigit():
@@ -88,19 +88,21 @@ def _date_order(texts: Sequence[str | None]) -> str:
         # Nobody writes the month first with dots.
         if open_row is None and day_first != month_first and "." not in text[:3]:
             open_row = row
-    if open_row is not None:
+    if open_row is not None and not usual:
         raise CellError(
             open_row,
             f"{quote(texts[open_row])} may have the day or the month first. Add date_order=dmy or date_order=mdy.",
         )
-    return "dmy"
+    return usual
 
 
-def read_times(texts: Sequence[str | None], options: ReadOptions) -> list[datetime | None]:
+def read_times(
+    texts: Sequence[str | None], options: ReadOptions, usual_order: str | None = None
+) -> list[datetime | None]:
     texts = [None if text is None or is_missing(text) else text for text in texts]
     counts = [None if text is None else _as_count(text) for text in texts]
     as_days = all(_SPREADSHEET_DAYS[0] < count < _SPREADSHEET_DAYS[1] for count in counts if count is not None)
-    order = options.date_order or _date_order(texts)
+    order = options.date_order or date_order_of(texts, usual_order) or "dmy"
     times: list[datetime | None] = []
     for row, (text, count) in enumerate(zip(texts, counts, strict=True)):
         time = None

@@ -1,0 +1,101 @@
+"""The multivariate EWMA (Lowry and others, 1992), for small lasting shifts in the mean."""
+
+from typing import ClassVar, Self
+
+import numpy as np
+from msgspec.structs import replace
+from scipy import optimize, special, stats
+
+from faultlens.arrays import Floats, Ints, require
+from faultlens.charts.baseline import Baseline
+from faultlens.charts.chart import Chart, PhaseOne, Reading
+from faultlens.charts.limits import hotelling_limits
+from faultlens.charts.ram import HIGH, LOW, Blame
+from faultlens.charts.rows import Rows
+from faultlens.charts.smoothing import smooth
+
+SMOOTHING = 0.1
+
+
+def in_control_run_length(limit: float, variables: int, smoothing: float) -> float:
+    """From a start at 0 with known parameters, by Rigdon's (1995) integral equation."""
+    radius = np.sqrt(limit * smoothing / (2 - smoothing))
+    # In the radius the integrand is smooth at 0. The grid must resolve one step, of about `smoothing`.
+    nodes, weights = special.roots_legendre(int(np.clip(4 * radius / smoothing, 50, 600)))
+    radii, weights = radius * (nodes + 1) / 2, weights * radius / 2
+    starts = np.append(radii, 0)[:, None] * (1 - smoothing) / smoothing
+    steps = stats.ncx2.pdf((radii / smoothing) ** 2, variables, starts**2) * 2 * radii / smoothing**2 * weights
+    return float(1 + steps[-1] @ np.linalg.solve(np.eye(len(radii)) - steps[:-1], np.ones(len(radii))))
+
+
+def critical_value(run_length: float, variables: int, smoothing: float) -> float:
+    def shortfall(limit: float) -> float:
+        return in_control_run_length(limit, variables, smoothing) - run_length
+
+    # Without memory the limit would be the χ² point; memory only lowers it.
+    return float(optimize.brentq(shortfall, 1e-3, 1.01 * special.chdtri(variables, 1 / run_length), rtol=1e-9))
+
+
+class Mewma(Chart, frozen=True, kw_only=True, tag="mewma"):
+    """ZᵀΣ_Z⁻¹Z, where Z = λx + (1 − λ)Z."""
+
+    name: ClassVar[str] = "mewma"
+    purpose: ClassVar[str] = "for small lasting shifts in the mean"
+    for_subgroups: ClassVar[bool] = True
+
+    smoothing: float
+    variables: int
+    asymptotic: bool = False  # Σ_Z at its long-run value from the first row, as tables of run lengths assume
+
+    @classmethod
+    def prepare(cls, rows: Rows, phase1: PhaseOne) -> Self:
+        return cls(smoothing=phase1.request.smoothing or SMOOTHING, variables=rows.baseline.free)
+
+    def with_limit(self, limit: float, alpha: float, basis: str) -> Self:
+        return super().with_limit(limit, alpha, f"Smoothing {self.smoothing:g}; {basis}")
+
+    def with_exact_limit(self, phase1: PhaseOne, alpha: float) -> Self | None:
+        baseline, count, run_length = phase1.rows.baseline, len(phase1.rows.runs), phase1.request.run_length
+        if run_length:
+            basis = (
+                f"Smoothing {self.smoothing:g}; in-control run length {run_length:g}, with the estimates taken as known"
+            )
+            limit = critical_value(run_length, self.variables, self.smoothing)
+            return replace(self, limit=limit, alpha=alpha, basis=basis, asymptotic=True)
+        if baseline.shrunk:
+            return None
+        # The error in the estimated mean never averages out.
+        widening = 1 + (2 - self.smoothing) / (self.smoothing * count)
+        limit = hotelling_limits(self.variables, baseline.freedom, alpha)[-1] * widening
+        freedom = baseline.freedom - self.variables + 1
+        return self.with_limit(
+            limit, alpha, f"F({self.variables}, {freedom:.8g}) widened by {widening:.6g} for the mean of {count}"
+        )
+
+    @property
+    def memory_size(self) -> int:
+        return self.variables + 1
+
+    def check(self, baseline: Baseline) -> None:
+        require(0 < self.smoothing <= 1 and self.variables == baseline.free, "MEWMA")
+
+    def score(self, rows: Rows, memory: Floats) -> Reading:
+        weight = self.smoothing
+        # The average of a column of ones is 1 − (1 − λ)ⁱ, from which the variance at row i follows.
+        terms = np.concatenate([rows.completed(), np.ones((len(rows.runs), 1))], axis=1)
+        averages = smooth(terms, rows.runs, rows.scorable, weight, np.inf, memory)
+        grown = 1 if self.asymptotic else np.maximum(1 - (1 - averages[:, -1:]) ** 2, 1e-12)
+        parts = averages[:, :-1] / np.sqrt(weight / (2 - weight) * grown)
+        white = parts @ rows.baseline.whitening.T
+        return Reading((white * white).sum(axis=1), self.limits_for(rows), parts)
+
+    def explain(self, rows: Rows, reading: Reading, picked: Ints, blame: Blame) -> None:
+        assert reading.parts is not None
+        z = rows.baseline.z(reading.parts[picked])
+        d = z * z
+        guilty = (d >= 0.8 * d.max(axis=1, keepdims=True, initial=0)) & reading.signals()[picked, None]
+        blame.add(
+            guilty,
+            d / d.max(axis=1, keepdims=True, initial=1e-12) * reading.values[picked, None],
+            np.where(z > 0, HIGH, LOW),
+        )

@@ -1,0 +1,139 @@
+"""Finding Phase-I outliers that hide each other from the plain estimate."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from faultlens.arrays import Bools, Floats
+from faultlens.charts.covariance import moments, whitening_of
+from faultlens.charts.limits import hotelling_limits
+
+SEARCH_ROWS = 4000
+MOST_VARIABLES = 100
+ROWS_A_VARIABLE = 5
+_SEPARATION = 3.5  # in sd; a flat distribution also splits in two, a little closer than this
+
+
+class Shape(NamedTuple):
+    mean: Floats
+    whitening: Floats
+    rows: int
+
+    def distances(self, points: Floats) -> Floats:
+        white = (points - self.mean) @ self.whitening.T
+        return np.asarray(np.einsum("ij,ij->i", white, white))
+
+    def reach(self, alpha: float) -> float:
+        return float(hotelling_limits(len(self.mean), self.rows - 1, alpha)[-1] * (1 + 1 / self.rows))
+
+
+class Screen(NamedTuple):
+    outliers: Bools
+    stand_apart: bool  # they are a thing of their own, not the far end of a heavy tail
+    by_distance: bool  # distance alone shows them, without the weaker evidence of two groups
+    masked: bool  # the plain estimate would pass many of them
+
+
+def _shape(points: Floats, cut_share: float = 0) -> Shape:
+    """`cut_share` of a normal sample was cut off, and the covariance is widened to make up for it."""
+    mean, covariance = moments(points)
+    width = points.shape[1]
+    covariance /= special.chdtr(width + 2, special.chdtri(width, cut_share)) / (1 - cut_share)
+    # Points are in overall sd. A column that is constant among these keeps that scale.
+    variances = np.diag(covariance)
+    np.fill_diagonal(covariance, np.where(variances > 1e-14, variances * (1 + 1e-9), 1))
+    return Shape(mean, whitening_of(covariance), len(points))
+
+
+def _starts(points: Floats) -> Iterator[Bools]:
+    """Halves of the rows, one of which should be clean if less than half are outliers."""
+    center = np.median(points, axis=0)
+    scale = np.median(np.abs(points - center), axis=0)
+    centered = points - points.mean(axis=0)
+    white = centered @ _shape(points).whitening.T
+    lengths = (white**2).sum(axis=1)
+    # A cluster of outliers shows along a leading component, or where skewness is high or kurtosis low.
+    views = [
+        *(centered @ np.linalg.eigh(centered.T @ centered)[1][:, -2:]).T,
+        white @ (lengths @ white),
+        white @ np.linalg.eigh(white.T * lengths @ white)[1][:, 0],
+    ]
+    for closeness in [(((points - center) / np.where(scale > 0, scale, 1)) ** 2).sum(axis=1), lengths]:
+        yield closeness <= np.median(closeness)
+    for view in views:
+        yield view <= np.median(view)
+        yield view >= np.median(view)
+
+
+def _settle(points: Floats, inside: Bools) -> Shape:
+    """Grow from a start until the rows within reach stop changing. A gap stops the growth; a tail does not."""
+    shape = _shape(points[inside])
+    for _ in range(30):
+        distances = shape.distances(points)
+        reached = distances <= max(shape.reach(0.01), np.median(distances))
+        if np.array_equal(reached, inside):
+            break
+        inside, shape = reached, _shape(points[reached], 0.01)
+    return shape
+
+
+def _two_groups(points: Floats, second: Bools) -> tuple[Floats, Floats] | None:
+    """The log odds of the smaller of two normal groups with one covariance, as weights and an offset."""
+    chance, centered = second.astype(np.float64), points - points.mean(axis=0)
+    white = centered @ (whitening := _shape(points).whitening).T
+    for _ in range(40):
+        share = chance.mean()
+        if not 0.02 < share < 0.98:
+            return None
+        gap = chance @ white / chance.sum() / (1 - share)
+        between = min(share * (1 - share) * (gap @ gap), 1 - 1e-9)
+        weights, middle = gap / (1 - between), gap * (0.5 - share)
+        offset = np.log(share / (1 - share)) - weights @ middle
+        chance = special.expit(white @ weights + offset)
+    # The rise in log likelihood over one group, against its price in BIC.
+    entropy = -(special.xlogy(chance, chance) + special.xlogy(1 - chance, 1 - chance)).sum()
+    gain = entropy + len(points) * (share * np.log(share) + (1 - share) * np.log(1 - share) - np.log1p(-between) / 2)
+    if gain < (points.shape[1] + 1) * np.log(len(points)) / 2 + 5 or weights @ gap < _SEPARATION**2:
+        return None
+    sign, weights = (1 if share < 0.5 else -1), weights @ whitening
+    return sign * weights, sign * (offset - weights @ points.mean(axis=0))
+
+
+def can_screen(points: Floats) -> bool:
+    return points.shape[1] <= MOST_VARIABLES and len(points) >= max(ROWS_A_VARIABLE * points.shape[1], 15)
+
+
+def screen(points: Floats) -> Screen:
+    """`points` are complete rows in sd. The tightest shape that holds at least half of them is the process."""
+    count, step = len(points), 1 + len(points) // SEARCH_ROWS
+    some = points[np.sort(np.random.default_rng(0).permutation(count)[: count // step])]
+    starts = list(_starts(some))
+    shapes = [_settle(some, start) for start in starts]
+    shape = max(shapes, key=lambda found: np.log(np.diag(found.whitening)).sum().round(9))
+    for _ in range(3):
+        near = shape.distances(some) <= shape.reach(0.001)
+        shape = _shape(some[near], 0.001)
+
+    # A cluster that overlaps the process leaves no gap, but two groups then fit far better than one.
+    distances = shape.distances(points)
+    clustered, bulk = np.zeros(count, np.bool_), shape.distances(some) < 10 * shape.reach(0.001)
+    trials = [~near[bulk], *(start[bulk] for start in starts[2::2])] if bulk.sum() >= 30 else []
+    if split := next(filter(None, (_two_groups(some[bulk], trial) for trial in trials)), None):
+        clustered = (points @ split[0] + split[1] > 0) & (distances < 10 * shape.reach(0.001))
+        own = some[bulk & (some @ split[0] + split[1] <= 0)]
+        shape = _shape(own[_shape(own).distances(own) <= _shape(own).reach(0.001)], 0.001)
+        distances = shape.distances(points)
+
+    # Among few rows, some half is always tight by chance, which makes the rest look far off.
+    far = shape.reach(0.0002 / count) * (1 + (8 * points.shape[1] + 40) / count * (count < 100))
+    gross = (distances > far) | clustered
+    outliers = gross | (distances > shape.reach(0.001))
+    shoulder, usual = ((distances > shape.reach(0.02)) & ~gross).sum(), 0.02 * (~gross).sum()
+    stand_apart = bool(gross.any() and shoulder - usual - 2 * np.sqrt(usual) <= 0.3 * gross.sum())
+    plain = _shape(points)
+    exposed = plain.distances(points[gross]) > min(special.chdtri(points.shape[1], 0.0027), 0.5 * count)
+    return Screen(
+        outliers, stand_apart, bool((distances[gross] > far).all()), bool(gross.sum() > 1 and exposed.mean() < 0.7)
+    )

@@ -1,0 +1,138 @@
+"""Charts that add up how unusual each column is by itself, assuming no distribution."""
+
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+
+from faultlens.arrays import Floats, Ints, kernel, require, require_floats
+from faultlens.charts.baseline import Baseline
+from faultlens.charts.chart import Chart, PhaseOne, Reading
+from faultlens.charts.levels import NEVER, level_shares, surprisal_by_level
+from faultlens.charts.ram import HIGH, LOW, Blame, leaders
+from faultlens.charts.rows import Rows
+
+_KNOTS = 400
+
+
+class Levels(Chart, frozen=True, kw_only=True, tag="levels"):
+    """The summed surprisal of a row's levels. A level that Phase I never had counts most."""
+
+    name: ClassVar[str] = "levels"
+    purpose: ClassVar[str] = "for rare and new levels"
+    reads_levels: ClassVar[bool] = True
+
+    shares: tuple[Floats, ...]
+
+    @classmethod
+    def _shares(cls, rows: Rows) -> tuple[Floats, ...]:
+        known = rows.baseline.level_shares
+        return tuple(level_shares(codes, len(shares) - 1) for codes, shares in zip(rows.levels.T, known, strict=True))
+
+    @classmethod
+    def prepare(cls, rows: Rows, phase1: PhaseOne) -> Self:
+        return cls(shares=cls._shares(rows))
+
+    def with_exact_limit(self, phase1: PhaseOne, alpha: float) -> Self | None:
+        """Levels are discrete, so the chart may spend less than `alpha`; its own `alpha` says how much."""
+        random, totals = np.random.default_rng(0), np.zeros(100_000)
+        for shares in self.shares:
+            totals += surprisal_by_level(shares)[random.choice(len(shares), len(totals), p=shares / shares.sum())]
+        # Categories that go together make rare combinations more common than independence says.
+        seen = self.read(phase1.rows).values
+        limit = max(np.quantile(totals, 1 - alpha, method="higher"), np.quantile(seen, 1 - alpha, method="lower"))
+        limit = min(limit + 1e-6, -np.log(NEVER) - 1e-6) if alpha else -np.log(NEVER) - 1e-6
+        spent = min(alpha, max((totals > limit).mean(), (seen > limit).mean()))
+        return self.with_limit(limit, spent, f"The levels' shares in {len(seen)} rows")
+
+    def check(self, baseline: Baseline) -> None:
+        require(len(self.shares) == len(baseline.level_shares), "levels")
+        for shares, known in zip(self.shares, baseline.level_shares, strict=True):
+            require_floats(shares, len(known), positive=True)
+
+    @cached_property
+    def _tables(self) -> tuple[Floats, Ints]:
+        """Every category's surprisals end to end, each preceded by the 0 of a missing level."""
+        tables = [np.append(0, surprisal_by_level(shares)) for shares in self.shares]
+        return np.concatenate([[], *tables]), np.cumsum([1, *map(len, tables)])[:-1]
+
+    def _parts(self, rows: Rows) -> Floats:
+        table, starts = self._tables
+        return np.concatenate([np.zeros(rows.values.shape), table[rows.levels + starts]], axis=1)
+
+    def score(self, rows: Rows, memory: Floats) -> Reading:
+        parts = self._parts(rows)
+        return Reading(np.abs(parts).sum(axis=1), self.limits_for(rows), parts)
+
+    def explain(self, rows: Rows, reading: Reading, picked: Ints, blame: Blame) -> None:
+        assert reading.parts is not None
+        parts = reading.parts[picked]
+        guilty = leaders(np.abs(parts), (reading.values - reading.limits)[picked])
+        blame.add(guilty, 2 * np.abs(parts), np.where(parts < 0, LOW, HIGH))
+
+
+class Surprisal(Levels, frozen=True, kw_only=True, tag="surprisal"):
+    """The same, plus −log of each number's two-sided tail share in Phase I."""
+
+    name: ClassVar[str] = "surprisal"
+    purpose: ClassVar[str] = "for columns in their own tails, whatever their distribution"
+
+    knots: Floats  # (free, knots): order statistics, closest together in the tails
+    below: Floats  # each knot's share of rows at or below it
+    above: Floats
+    slopes: Floats  # (free,): 1 over the range, the scale for values beyond it
+
+    @classmethod
+    def prepare(cls, rows: Rows, phase1: PhaseOne) -> Self:
+        knots, below, above, slopes = [], [], [], []
+        for column in rows.charted.T[: rows.baseline.free]:
+            ranked = np.sort(column[~np.isnan(column)]) if not np.isnan(column).all() else np.zeros(1)
+            count = len(ranked)
+            half = np.geomspace(1, count / 2 + 1, _KNOTS // 2).astype(np.int64) - 1
+            knots.append(np.sort(ranked[np.concatenate([half, -1 - half])]))
+            below.append((np.searchsorted(ranked, knots[-1], "right") + 0.5) / (count + 1))
+            above.append((count - np.searchsorted(ranked, knots[-1], "left") + 0.5) / (count + 1))
+            slopes.append(1 / (ranked[-1] - ranked[0]) if ranked[-1] > ranked[0] else 0)
+        return cls(
+            shares=cls._shares(rows),
+            knots=np.array(knots),
+            below=np.array(below),
+            above=np.array(above),
+            slopes=np.array(slopes, np.float64),
+        )
+
+    def with_exact_limit(self, phase1: PhaseOne, alpha: float) -> None:
+        return None
+
+    def check(self, baseline: Baseline) -> None:
+        super().check(baseline)
+        require_floats(self.knots, baseline.free, _KNOTS)
+        require_floats(self.slopes, baseline.free)
+        for shares in (self.below, self.above):
+            require_floats(shares, baseline.free, _KNOTS, positive=True)
+
+    def _parts(self, rows: Rows) -> Floats:
+        parts = super()._parts(rows)
+        _tail_surprisals(rows.charted, self.knots, self.below, self.above, self.slopes, parts)
+        return parts
+
+
+@kernel
+def _tail_surprisals(values: Floats, knots: Floats, below: Floats, above: Floats, slopes: Floats, out: Floats) -> None:
+    """Negative for the lower tail. A missing value adds the average, so that the limit still fits."""
+    last = knots.shape[1] - 1
+    for row in range(len(values)):
+        for column in range(len(knots)):
+            value = values[row, column]
+            if np.isnan(value):
+                out[row, column] = 0.8
+                continue
+            # Within rounding of a knot is on it, whatever the units.
+            slack = 1e-9 / slopes[column] if slopes[column] else 0.0
+            under = np.searchsorted(knots[column], value + slack, side="right") - 1
+            over = np.searchsorted(knots[column], value - slack, side="left")
+            low = below[column, under] if under >= 0 else 1 - above[column, 0]
+            high = above[column, over] if over <= last else 1 - below[column, last]
+            beyond = max(knots[column, 0] - value, value - knots[column, last], 0.0) * slopes[column]
+            surprisal = -np.log(min(1.0, 2 * min(low, high))) + 4 * np.log1p(min(beyond, 1e6))
+            out[row, column] = surprisal if high < low else -surprisal

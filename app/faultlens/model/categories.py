@@ -1,0 +1,57 @@
+"""A category's cells as level codes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from msgspec import Struct
+
+from faultlens.arrays import Ints
+from faultlens.charts.rows import MISSING_LEVEL
+from faultlens.errors import BadInputError, quote
+from faultlens.names import key, tidy_code
+from faultlens.tables.limits import MAX_LEVELS, MAX_NAME_LENGTH
+
+# Fewer than for numbers: `none` and `bad` are plausible levels.
+_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "i/o_timeout", "no_data", "bad_input"}
+
+
+def level_key(text: str | None) -> str | None:
+    found = None if text is None else key(tidy_code(text))
+    return None if not found or found in _MISSING else found
+
+
+class Category(Struct, frozen=True, dict=True):
+    name: str
+    levels: tuple[str, ...]
+
+    @classmethod
+    def of(cls, name: str, texts: Sequence[str | None]) -> Self:
+        counts = Counter(texts)
+        if len(counts) > 10 * MAX_LEVELS or len(set(map(level_key, counts)) - {None}) > MAX_LEVELS:
+            raise BadInputError(
+                f"Column {quote(name)} has more than the limit of {MAX_LEVELS:,} levels. Add ignore={name}."
+            )
+        usual = {
+            found: tidy_code(text) for text, _ in reversed(counts.most_common()) if text and (found := level_key(text))
+        }
+        if max(map(len, usual.values()), default=0) > MAX_NAME_LENGTH:
+            raise BadInputError(
+                f"Column {quote(name)} has a level over the limit of {MAX_NAME_LENGTH} characters. Add ignore={name}."
+            )
+        return cls(name, tuple(level for _, level in sorted(usual.items())))
+
+    @cached_property
+    def _codes(self) -> dict[str | None, int]:
+        return {level_key(level): code for code, level in enumerate(self.levels)} | {None: MISSING_LEVEL}
+
+    @cached_property
+    def _exact(self) -> dict[str | None, int]:
+        return {level: code for code, level in enumerate(self.levels)}
+
+    def codes(self, texts: Sequence[str | None]) -> Ints:
+        exact, new = self._exact, len(self.levels)
+        found = {text: exact[text] if text in exact else self._codes.get(level_key(text), new) for text in set(texts)}
+        return np.fromiter(map(found.__getitem__, texts), np.int64, len(texts))

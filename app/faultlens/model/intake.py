@@ -1,0 +1,123 @@
+"""From a table to a sample: columns bound, rows in time order, subgroups gathered."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+from msgspec import Struct
+
+from faultlens.arrays import Floats, Ints
+from faultlens.charts.rows import Sample
+from faultlens.errors import BadInputError, quote
+from faultlens.model.categories import Category
+from faultlens.model.options import RoleOptions
+from faultlens.model.report import Roles
+from faultlens.model.state import OpenSubgroup, State, number_runs
+from faultlens.model.subgroups import gather
+from faultlens.tables.table import Table
+
+_Cell = TypeVar("_Cell")
+
+
+@dataclass(slots=True)
+class Intake:
+    sample: Sample
+    rows: Ints | None  # for each verdict, its first row in the table; None if they are the table's rows in order
+    run_names: list[str | None]
+    level_texts: list[list[str | None]]  # these, `ids` and `times` are by table row
+    ids: list[str | None] | None
+    times: list[datetime | None] | None
+    subgroup_names: list[str | None] | None
+    waiting: dict[int, OpenSubgroup]
+
+    def by_verdict(self, cells: Sequence[_Cell]) -> Sequence[_Cell | None]:
+        return cells if self.rows is None else [cells[row] if row >= 0 else None for row in self.rows.tolist()]
+
+
+def time_order(times: Sequence[datetime | None]) -> Ints:
+    """A row without a time stays beside its neighbour. In a file that runs backwards, so do rows with equal times."""
+    stamps = (
+        pl.Series(times, dtype=pl.Datetime("us", "UTC"))
+        .to_physical()
+        .forward_fill()
+        .backward_fill()
+        .fill_null(0)
+        .to_numpy()
+    )
+    steps = np.diff(stamps)
+    if (steps < 0).sum() > (steps > 0).sum():
+        return len(stamps) - 1 - np.argsort(stamps[::-1], kind="stable")
+    return np.argsort(stamps, kind="stable")
+
+
+class Binding(Struct, frozen=True):
+    """The columns that a model reads."""
+
+    numbers: tuple[str, ...]  # in the baseline's order
+    categories: tuple[Category, ...]
+    roles: Roles
+    date_order: str | None  # Phase I's, for dates that leave it open
+
+    def role_column(self, table: Table, role: str, asked: RoleOptions) -> str | None:
+        """A column that the request names must be there. One named at fit is used if it is."""
+        usual: str | None = getattr(self.roles, role)
+        named: str | None = getattr(asked, role)
+        return named or (usual and table.find(usual))
+
+    def read(
+        self,
+        table: Table,
+        asked: RoleOptions,
+        state: State,
+        in_time_order: bool,
+        more_to_come: bool = False,
+        kept: Ints | None = None,
+        runs: Sequence[str | None] | None = None,
+        values: Floats | None = None,
+    ) -> Intake:
+        """`kept` picks rows of the table; `runs` and `values` stand in for its columns."""
+        if self.categories:
+            table.positions((*self.numbers, *(category.name for category in self.categories)))
+        values = table.numbers(self.numbers) if values is None else values
+        texts = [table.texts(category.name) for category in self.categories]
+        levels = np.empty((table.height, len(texts)), np.int64)
+        for column, category in enumerate(self.categories):
+            levels[:, column] = category.codes(texts[column])
+        id_column, time_column = self.role_column(table, "id", asked), self.role_column(table, "time", asked)
+        times = table.times(time_column, self.date_order) if time_column else None
+        if runs is None and (run_column := self.role_column(table, "run", asked)):
+            runs = table.texts(run_column)
+        run_names, run_numbers = number_runs(runs, table.height)
+
+        sample, rows = Sample(values, levels, run_numbers), kept
+        if times and in_time_order and table.height > 1:
+            rows = time_order(times) if kept is None else kept[time_order([times[row] for row in kept.tolist()])]
+        if rows is not None:
+            sample = sample.take(rows)
+        intake = Intake(sample, rows, run_names, texts, table.texts(id_column) if id_column else None, times, None, {})
+        if self.roles.subgroup or self.roles.subgroup_size:
+            self._gather(table, asked, intake, state, more_to_come)
+        elif asked.subgroup:
+            raise BadInputError("This model was fitted on single rows. Fit one with `subgroup` to score subgroups.")
+        return intake
+
+    def _gather(self, table: Table, asked: RoleOptions, intake: Intake, state: State, more_to_come: bool) -> None:
+        names = None
+        if column := asked.subgroup or self.roles.subgroup:
+            texts = table.texts(column)
+            names = intake.by_verdict(texts)
+            if None in names:
+                raise table.cell_error(
+                    texts.index(None), column, f"the cell is empty. Every row needs its {quote(column)}."
+                )
+        held = (state[run].waiting if run in state else None for run in intake.run_names)
+        earlier = {place: group for place, group in enumerate(held) if group is not None}
+        grouped = gather(
+            intake.sample.values, intake.sample.runs, names, self.roles.subgroup_size, earlier, more_to_come
+        )
+        rows = np.arange(table.height) if intake.rows is None else intake.rows
+        intake.rows = np.where(grouped.firsts < 0, -1, rows[grouped.firsts])
+        intake.sample, intake.subgroup_names, intake.waiting = grouped.sample, grouped.names, grouped.waiting
