@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+
 from harness import SHARED, evaluated, fitted, scored, trained
 
 DATA = SHARED / "data"
@@ -24,7 +25,9 @@ def detection(name, **options):
 
 
 def diagnosis(name, method="auto", faults=None, **options):
-    bundle = trained(fitted(read(name, "normal"), **options), read(name, "faults") if faults is None else faults, method=method)
+    bundle = trained(
+        fitted(read(name, "normal"), **options), read(name, "faults") if faults is None else faults, method=method
+    )
     return bundle, evaluated(bundle, read(name, "test"))
 
 
@@ -32,7 +35,11 @@ def te_rates(signals, test):
     """False alarms, and the mean share flagged over the 21 faults and over all but the three hard ones."""
     rates = dict(test.with_columns(signal=signals).group_by(pl.col("fault").cast(str)).agg(pl.mean("signal")).rows())
     false_alarms = rates.pop("0")
-    return false_alarms, np.mean([*rates.values()]), np.mean([rate for fault, rate in rates.items() if fault not in HARD_FAULTS])
+    return (
+        false_alarms,
+        np.mean([*rates.values()]),
+        np.mean([rate for fault, rate in rates.items() if fault not in HARD_FAULTS]),
+    )
 
 
 def in_table_order(columns):
@@ -65,4 +72,6 @@ def f1_and_false_alarms(signals, runs):
 def skab(runs=None, **options):
     runs = runs or skab_runs()
     bundles = (fitted(run[:400], ignore=["anomaly", "changepoint"], **options) for run in runs)
-    return f1_and_false_alarms([in_table_order(scored(bundle, run[400:])[0]) for bundle, run in zip(bundles, runs, strict=True)], runs)
+    return f1_and_false_alarms(
+        [in_table_order(scored(bundle, run[400:])[0]) for bundle, run in zip(bundles, runs, strict=True)], runs
+    )

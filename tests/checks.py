@@ -1,6 +1,5 @@
 """Assertions and small data shared by the tests."""
 
-import numpy as np
 import polars as pl
 import pytest
 
@@ -43,15 +42,6 @@ def assert_same(actual, expected, tolerance=1e-9):
         assert actual == pytest.approx(expected, rel=tolerance, abs=tolerance)
     else:
         assert actual == expected
-
-
-def frame(values):
-    return pl.DataFrame(values, schema=[f"x{number}" for number in range(1, values.shape[1] + 1)], orient="row")
-
-
-def correlated(random, rows, variables, correlation=0.5):
-    own, common = random.normal(size=(rows, variables)), random.normal(size=(rows, 1))
-    return np.sqrt(1 - correlation) * own + np.sqrt(correlation) * common
 
 
 def warnings_of(bundle):

@@ -26,7 +26,7 @@ LABELLED = TWO_FAULTS.write_csv()
         ("", CSV.partition("\n")[2], ["Line 1", "column names"]),
         ("", CSV.replace("breaking_strength", "fineness"), ["both named 'fineness'"]),
         ("", "a,b\n" + "1,2\n" * 30, ["No column varies"]),
-        ("", "a\n" + "x\n" * 30, ["No column can be monitored"]),
+        ("", "a\n" + "x\n" * 30, ["No column of numbers"]),
         ("", LABELLED, ["several labels"]),
         ("?alhpa=0.1", CSV, ["Unknown option 'alhpa'", "alpha?"]),
         ("?alpha=1.5", CSV, ["alpha"]),

@@ -12,9 +12,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from checks import FAULTS, NORMAL, assert_problem, frame, post
+from checks import FAULTS, NORMAL, assert_problem, post
 from faultlens import demo
 from harness import serving
+from processes import frame
 from test_table_forms import binary, workbook
 
 SCORE = "/v1/models/melt-spinning/score"

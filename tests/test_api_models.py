@@ -140,7 +140,7 @@ def test_a_damaged_import_is_refused_and_stores_nothing(client, model):
                 damaged.append(
                     with_array(name, lambda array: np.concatenate([array, np.ones((1, *array.shape[1:]), array.dtype)]))
                 )
-                if np.load(io.BytesIO(archive.read(name))).dtype == np.int64:
+                if (array := np.load(io.BytesIO(archive.read(name)))).dtype == np.int64 and array.size:
                     damaged.append(with_array(name, lambda array: array + 10**6))
     assert model_arrays > 15
     for content in damaged:

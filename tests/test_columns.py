@@ -4,9 +4,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from checks import NORMAL, correlated, flagged, frame, variables_of, warnings_of
+from checks import NORMAL, flagged, variables_of, warnings_of
 from faultlens.errors import BadInputError
 from harness import evaluated, fitted, signal_rate, trained, verdicts
+from processes import correlated, frame
 
 ROW = pl.int_range(pl.len())
 
@@ -18,6 +19,8 @@ ROW = pl.int_range(pl.len())
         ("n", 100 - ROW, "row counter"),
         ("n", ROW * 3 + ROW % 2, "row counter"),
         ("n", ROW.shuffle(1), "row counter"),
+        ("obs", ROW % 4 + 1, "row counter"),
+        ("code", pl.format("L{}", ROW // 14), "identifier"),
         ("when", ROW * 60.5 + 1.77e9, "timestamp"),
         ("when", pl.format("08:{}:00", ROW + 10), "timestamp"),
         ("code", pl.format("SN{}", ROW), "identifier"),
@@ -26,7 +29,7 @@ ROW = pl.int_range(pl.len())
         ("remark", pl.lit(None), "no values"),
         ("lab", pl.when(ROW % 5 == 0).then(ROW.sin()), "more than half"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_what_is_no_measurement_is_listed_and_not_monitored(name, column, reason):
     bundle = fitted(NORMAL.with_columns(column.alias(name)).write_csv())
@@ -36,7 +39,7 @@ def test_what_is_no_measurement_is_listed_and_not_monitored(name, column, reason
 
 
 def test_measurements_are_not_mistaken_for_roles():
-    rows = NORMAL.with_columns(cycle_time=30 + ROW.sin(), wear=ROW / 7 + 0.01 * ROW.cos(), count=ROW % 4)
+    rows = NORMAL.with_columns(cycle_time=30 + ROW.sin(), wear=ROW / 7 + 0.01 * ROW.cos(), count=ROW * 7 % 5)
     assert variables_of(fitted(rows)) == rows.columns
     assert "n" in variables_of(fitted(NORMAL.with_columns(n=ROW), variables=["n", "fineness"]))
 

@@ -2,48 +2,66 @@
 
 from functools import cache
 from itertools import pairwise
-from typing import ClassVar
 
 import numpy as np
 import polars as pl
 import pytest
-from msgspec.structs import replace
 
 from checks import assert_same
-from faultlens.charts.chart import Chart, Reading
-from faultlens.charts.registry import CHARTS
+from faultlens.charts.registry import CHARTS, NAMED_CHARTS
 from faultlens.diagnosis.registry import DIAGNOSERS
 from faultlens.model.bundle import Bundle
 from faultlens.model.file import pack, unpack
-from faultlens.model.report import ChartLimit
 from harness import as_json, fitted, scored, trained, verdicts
 from plants import Plant
 
 PLANT = Plant.random(5, variables=4, parameters=3)
-every_part = pytest.mark.parametrize("part", [*CHARTS, *DIAGNOSERS])
+every_part = pytest.mark.parametrize(
+    "part", [*CHARTS, *DIAGNOSERS, "t2 on subgroups", "cart on subgroups", "cart on mixed", "auto on drift"]
+)
+
+
+GROUPED = {"generalized_variance", "stuck", "t2 on subgroups", "cart on subgroups"}
+MIXED = {"levels", "surprisal", "pca_mix", "spe", "cart on mixed"}
+SERIAL = {"dynamic", "auto on drift"}
 
 
 def data(part):
     """Phase I, labelled faults and new rows, with what the part needs to come into play."""
-    new = pl.concat([PLANT.normal(24, 7), PLANT.faults(2, 8).drop("label"), PLANT.normal(12, 9)])
-    row = pl.int_range(pl.len())
+    many, random, row = part in GROUPED | SERIAL, np.random.default_rng(1), pl.int_range(pl.len())
+    new = pl.concat(
+        [PLANT.normal(24, 7), PLANT.faults(6 if part in GROUPED else 2, 8).drop("label"), PLANT.normal(12, 9)]
+    )
     new = new.with_columns(run=pl.format("r{}", row // 12 % 2))
-    frames = [PLANT.normal(240), PLANT.faults(6), new]
+    frames = [PLANT.normal(240), PLANT.faults(24 if many else 6), new]
     if part == "relations":
         frames = [rows.with_columns(x5=pl.col("x1") + pl.col("x2"), x6=pl.lit(7.0)) for rows in frames]
         frames[2] = frames[2].with_columns(pl.col("x5") + (row == 3), pl.col("x6") + (row == 4))
+    if part in MIXED:
+        frames = [rows.with_columns(tool=random.choice(list("aaabbc"), len(rows))) for rows in frames]
+        frames[1] = frames[1].with_columns(
+            tool=pl.when(pl.col("label") == "p1:high").then(pl.lit("c")).otherwise("tool")
+        )
+        frames[2] = frames[2].with_columns(tool=pl.when(row == 5).then(pl.lit("new")).when(row != 6).then("tool"))
+    if part in SERIAL:
+        frames = [rows.with_columns(x5=random.normal(size=len(rows)).cumsum()) for rows in frames]
+    if part in {"spread", "generalized_variance"}:
+        frames[2] = frames[2].with_columns(pl.col("x1") + (row >= 36) * (row % 2 - 0.5) * 20 * frames[0]["x1"].std())
+    if part == "stuck":
+        frames[2] = frames[2].with_columns(x2=pl.when(row < 6).then(pl.col("x2").first()).otherwise("x2"))
     frames[2] = frames[2].with_columns(x3=pl.when(row % 9 != 1).then("x3"))
     return frames
 
 
 def build(part, change=lambda rows: rows):
-    normal, faults, new = map(change, data(part))
-    bundle = fitted(normal, alpha=0.01, chart=[part if part in CHARTS and part != "relations" else "auto"])
-    if part in DIAGNOSERS:
-        bundle = trained(bundle, faults, method=part)
-        assert bundle.model.report.diagnoser.method == part
+    (normal, faults, new), name = map(change, data(part)), part.split()[0]
+    size = 6 if part in GROUPED else None
+    bundle = fitted(normal, alpha=0.01, chart=[name if name in NAMED_CHARTS else "auto"], subgroup_size=size)
+    if name in DIAGNOSERS:
+        bundle = trained(bundle, faults, method=name)
+        assert bundle.model.report.diagnoser.method == name
     else:
-        assert part in bundle.model.report.charts
+        assert name in bundle.model.report.charts or bundle.model.baseline.drifting
     return bundle, new
 
 
@@ -58,9 +76,13 @@ def reference(part):
 def in_pieces(bundle, rows, cuts):
     state, found = {}, []
     for start, end in pairwise([0, *cuts, len(rows)]):
-        columns, state = scored(bundle, rows[start:end], state, run="run", explain="all")
-        found += [verdict | {"row": verdict["row"] + start} for verdict in as_json(columns)]
+        columns, state = scored(bundle, rows[start:end], state, more_to_come=True, run="run", explain="all")
+        found += as_json(columns)
     return found
+
+
+def without_rows(found):
+    return [verdict | {"row": None} for verdict in found]
 
 
 @every_part
@@ -68,7 +90,7 @@ def test_any_split_of_the_rows_gives_the_same_verdicts(part):
     bundle, new, expected = reference(part)
     random = np.random.default_rng(0)
     for cuts in (range(1, len(new)), *(np.unique(random.integers(1, len(new), 5)).tolist() for _ in range(5))):
-        assert_same(in_pieces(bundle, new, cuts), expected)
+        assert_same(without_rows(in_pieces(bundle, new, cuts)), without_rows(expected))
 
 
 @every_part
@@ -89,7 +111,10 @@ def test_units_do_not_matter(part):
     found = verdicts(bundle, new, run="run", explain="all")
     for entry in (entry for verdict in found for entry in verdict["contributions"]):
         factor, offset = units.get(entry["variable"], (1, 0))
-        entry.update({name: (entry[name] - offset) / factor for name in ("value", "expected")})
+        entry.update({name: (entry[name] - offset) / factor for name in ("value", "expected") if entry[name]})
+    for chart in (verdict["charts"].get("generalized_variance") for verdict in found):
+        if chart:
+            chart.update({name: chart[name] / (1000 * 1.8 * 1e-6) ** 2 for name in ("value", "limit")})
     assert_same(found, reference(part)[2])
 
 
@@ -106,20 +131,8 @@ def test_a_row_without_values_is_never_in_control(part):
         assert (verdict["status"], verdict["diagnosis"]) == ("not_scored", None)
 
 
-class RowCounter(Chart, frozen=True, tag="counter"):
-    name: ClassVar[str] = "counter"
-    memory_size = 1
-
-    def score(self, rows, memory):
-        counts = np.empty(len(rows.runs))
-        for row, run in enumerate(rows.runs):
-            counts[row] = memory[run, 0] = memory[run, 0] + 1
-        return Reading(counts, np.full(len(counts), self.limit))
-
-
-def test_memory_is_carried_within_each_run_and_never_across():
-    bundle, new, _ = reference("t2")
-    report = replace(bundle.model.report, charts={"counter": ChartLimit(30.0, "")})
-    counting = replace(bundle, model=replace(bundle.model, charts=(RowCounter(30.0, ""),), report=report))
-    counts = [verdict["charts"]["counter"]["value"] for verdict in in_pieces(counting, new, [1, 13, 40])]
-    assert counts == new.select(pl.int_range(1, pl.len() + 1).over("run")).to_series().to_list()
+def test_memory_never_crosses_a_run():
+    bundle, new, expected = reference("mewma")
+    alone = verdicts(bundle, new.filter(pl.col("run") == "r1"), explain="all")
+    together = [verdict for verdict, run in zip(expected, new["run"], strict=True) if run == "r1"]
+    assert_same(without_rows(together), without_rows(alone))

@@ -4,10 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from checks import FAULTS, NORMAL, assert_same, correlated, frame, warnings_of
+from checks import FAULTS, NORMAL, assert_same, warnings_of
 from faultlens import demo
 from harness import evaluated, fitted, signal_rate, trained, verdicts
 from plants import Plant
+from processes import correlated, frame
 
 
 def with_gaps(values, random, share=0.1):

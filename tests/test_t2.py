@@ -5,10 +5,11 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from checks import NORMAL, correlated, flagged, frame
+from checks import NORMAL, flagged
 from faultlens import demo
 from faultlens.errors import BadInputError
 from harness import fitted, scored, signal_rate, verdicts
+from processes import correlated, frame
 
 ROW = json.dumps(demo.FAULT_ROW)
 

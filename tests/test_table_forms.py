@@ -10,10 +10,11 @@ import pytest
 import xlsxwriter
 from numpy.random import default_rng
 
-from checks import FAULTS, NORMAL, assert_same, correlated, frame, variables_of
+from checks import FAULTS, NORMAL, assert_same, variables_of
 from faultlens.errors import BadInputError
 from faultlens.tables.options import ReadOptions
 from harness import fitted, table, verdicts
+from processes import correlated, frame
 
 SMALL = NORMAL.with_columns(pl.col("fineness") * 10.5)
 # Long enough to pass the sampled head and reach the Polars path.

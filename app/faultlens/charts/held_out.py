@@ -7,10 +7,11 @@ from scipy import special
 from faultlens.arrays import Bools, Floats, Ints
 from faultlens.charts.baseline import Baseline
 from faultlens.charts.chart import Chart, Fold, PhaseOne
+from faultlens.charts.covariance import whitening_of
 from faultlens.charts.estimate import gauge_steps, reshaped
 from faultlens.charts.folds import assign_folds
 from faultlens.charts.quantiles import SURE, glitches, serial_upper_point, upper_point
-from faultlens.charts.rows import Rows
+from faultlens.charts.rows import Rows, group_means
 from faultlens.charts.sweep import t2_values
 
 MOST_CELLS = 4_000_000  # more rows than this add little to a limit
@@ -27,6 +28,25 @@ def steps_of(rows: Rows) -> Floats:
     return gauge_steps(rows.deviations[:, : rows.baseline.free])
 
 
+def _loosened(rows: Rows) -> Baseline:
+    """Variables that differ mostly between a few runs seem tightly linked by chance; this gives each some play."""
+    baseline, sizes = rows.baseline, np.unique(rows.runs, return_counts=True)[1]
+    if not 1 < len(sizes) <= 10 * baseline.free or np.median(sizes) < 10:
+        return baseline
+    levels = group_means(rows.completed().clip(-5, 5)[np.argsort(rows.runs, kind="stable")], sizes)
+    between = sizes @ levels**2 / sizes.sum()
+    apart = between > 0.3
+    loose = baseline.correlation + np.diag(0.1 * apart.sum() / (apart.sum() + len(sizes) - 1) * between * apart)
+    stretch = np.sqrt(np.diag(loose))
+    scale = np.concatenate([baseline.scale[: baseline.free] * stretch, baseline.scale[baseline.free :]])
+    whitening = whitening_of(loose / np.outer(stretch, stretch))
+    return (
+        replace(baseline, scale=scale, whitening=whitening, relations=baseline.relations * stretch)
+        if apart.any()
+        else baseline
+    )
+
+
 def trimmed(rows: Rows, steps: Floats, again: bool = False) -> Baseline:
     """The baseline without gross outliers, which would blunt it. `again` estimates it even if there are none."""
     points, kept = rows.completed(), np.ones(len(rows.runs), np.bool_)
@@ -35,7 +55,7 @@ def trimmed(rows: Rows, steps: Floats, again: bool = False) -> Baseline:
         if np.array_equal(now := ~_gross(rows.against(baseline)), kept):
             break
         kept, baseline = now, reshaped(rows.baseline, points[now], steps)
-    return baseline
+    return _loosened(rows.against(baseline))
 
 
 def make_folds(rows: Rows, trim: bool) -> list[Fold]:

@@ -8,6 +8,7 @@ from faultlens.arrays import Bools, Floats
 
 _TAIL_ROWS = 12
 _BLOCK_ROWS = 25
+_EXCURSION_ROWS = 4  # serial values pass a limit about this many at a time
 SURE = 0.9  # a limit for serial data is this likely to be high enough
 
 
@@ -33,9 +34,12 @@ def serial_upper_point(values: Floats, alpha: float) -> float:
     resampled = values[(starts + np.arange(block)).reshape(len(starts), -1) % count]
     lowest = 1 / (resampled.shape[1] + 1)
     seen = np.quantile(np.quantile(resampled, 1 - max(alpha, lowest), axis=1, method="weibull"), SURE)
-    # Past the largest value the tail is continued as an exponential; the bootstrap already errs on the high side.
+    # Where Phase I holds less than one excursion past the limit, the tail is continued as an exponential.
     top = np.sort(values)[-min(_TAIL_ROWS, count) :]
-    return float(max(seen, np.quantile(values, 1 - alpha, method="weibull")) + (top.mean() - top[0]) * np.log(max(lowest / alpha, 1)))
+    return float(
+        max(seen, np.quantile(values, 1 - alpha, method="weibull"))
+        + (top.mean() - top[0]) * np.log(max(_EXCURSION_ROWS * lowest / alpha, 1))
+    )
 
 
 def glitches(values: Floats) -> Bools:

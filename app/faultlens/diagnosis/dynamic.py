@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from faultlens.arrays import Bools, Floats, Ints, kernel, require, require_floats
 from faultlens.charts.baseline import Baseline
 from faultlens.charts.covariance import whitening_of
+from faultlens.charts.folds import assign_folds
 from faultlens.charts.smoothing import smooth
 from faultlens.charts.sweep import completed
 from faultlens.diagnosis.diagnoser import (
@@ -34,9 +35,12 @@ from faultlens.errors import BadInputError
 MOST_NUMBERS = 20_000_000  # labels × variables², times five
 TAIL_FREEDOM = 10.0
 LARGEST_STEP = 10.0  # one row can put a fault this far behind, in log likelihood
-LARGEST_LEAD = 100.0  # so a new fault takes over within about ten rows
+LARGEST_LEAD = 200.0  # so a new fault takes over within about twenty rows
+UNEXPLAINED = 3.0  # times a typical squared distance
 QUIET_ROWS = 10  # in control for this long, an episode is over
 MISFIT_SMOOTHING, LARGEST_D = 0.05, 25.0
+RUNAWAY = 10.0  # times a typical squared distance
+ROWS_TO_TRUST = 30
 UNKNOWN_SHARE = 0.005  # of a trained fault's held-out rows
 _SLOPE_PRIOR, _SCATTER_PRIOR = 20.0, 2.0  # in rows, and in rows for each variable
 _BLOCK_ROWS = 20
@@ -46,7 +50,7 @@ class Tracked(NamedTuple):
     """For each signalled row."""
 
     scores: Floats  # (rows, labels): the episode's log evidence, 0 for the leader
-    misfit: Floats  # the largest moving average of a variable's d under the leader
+    known: Bools  # the leader fits this row, and each variable's moving average of d under it is usual
     distances: Floats  # of this row under the leader
     lengths: Ints  # signalled rows in the episode so far
     d: Floats  # (rows, variables) of this row under the leader
@@ -97,6 +101,9 @@ class Dynamic(Diagnoser, frozen=True, kw_only=True, tag="dynamic"):
     usual_d: Floats  # (labels, variables), on held-out rows
     misfit_limit: float
     reach: float
+    # 1 for a fault that drives the plant ever further, as to a shutdown. Once it has fitted for a while,
+    # no later row makes it unknown.
+    runaway: Floats
 
     @classmethod
     def is_worth_trying(cls, examples: Examples) -> bool:
@@ -127,7 +134,22 @@ class Dynamic(Diagnoser, frozen=True, kw_only=True, tag="dynamic"):
             usual_d=np.ones((len(steps), width)),
             misfit_limit=1e100,
             reach=1e100,
+            runaway=np.zeros(len(steps)),
         )
+
+    @classmethod
+    def _held_out_fit(cls, examples: Examples, folds: Ints) -> tuple[Floats, Floats]:
+        """Each row's d and distance under its own fault, fitted without the row's fold."""
+        d, distances = np.zeros(examples.evidence.deviations.shape), np.zeros(len(folds))
+        for fold in np.unique(folds):
+            part = cls._from_rows(examples, folds != fold)
+            for label, name in enumerate(examples.labels):
+                own, one = examples.classes == label, slice(label, label + 1)
+                alone = replace(part, labels=(name,), steps=part.steps[one], starts=part.starts[one])
+                tracked = alone._track_from_start(examples.evidence.take(own)._replace(signalled=own[own]))
+                unseen, rows = folds[own] == fold, own & (folds == fold)
+                d[rows], distances[rows] = tracked.d[unseen], tracked.distances[unseen]
+        return d, distances
 
     @classmethod
     def fit(cls, examples: Examples, effort: float = 1.0) -> Self:
@@ -138,34 +160,11 @@ class Dynamic(Diagnoser, frozen=True, kw_only=True, tag="dynamic"):
         if effort < 1:
             return whole
         # How well a known fault fits on rows held out in short blocks sets what counts as unknown.
-        blocks, d, distances = (
-            np.arange(count) // min(_BLOCK_ROWS, 1 + count // 20 // len(examples.labels)) % 4,
-            np.zeros((count, width)),
-            np.zeros(count),
-        )
-        for block in range(4):
-            part = cls._from_rows(examples, blocks != block)
-            for label in range(len(examples.labels)):
-                own = examples.classes == label
-                alone = replace(
-                    part,
-                    labels=part.labels[:1],
-                    **{name: getattr(part, name)[label : label + 1] for name in ("steps", "starts", "usual_d")},
-                )
-                tracked = alone._track_from_start(
-                    examples.evidence.take(own)._replace(signalled=np.ones(own.sum(), np.bool_))
-                )
-                unseen = blocks[own] == block
-                d[own & (blocks == block)], distances[own & (blocks == block)] = (
-                    tracked.d[unseen],
-                    tracked.distances[unseen],
-                )
-        usual = np.array(
-            [
-                np.append(d[examples.classes == label], np.ones((5, width)), 0).mean(axis=0)
-                for label in range(len(examples.labels))
-            ]
-        ).clip(0.3)
+        block_rows = min(_BLOCK_ROWS, 1 + count // 20 // len(examples.labels))
+        d, distances = cls._held_out_fit(examples, np.arange(count) // block_rows % 4)
+        unforeseen = cls._held_out_fit(examples, assign_folds(examples.classes, examples.evidence.runs))[1]
+        members = [examples.classes == label for label in range(len(examples.labels))]
+        usual = np.array([(d[own].sum(axis=0) + 5) / (own.sum() + 5) for own in members]).clip(0.3)
         runs = np.unique(examples.evidence.runs, return_inverse=True)[1]
         memory = np.zeros((runs.max() + 1, width))
         misfit = 1 + smooth(
@@ -174,14 +173,15 @@ class Dynamic(Diagnoser, frozen=True, kw_only=True, tag="dynamic"):
         return replace(
             whole,
             usual_d=usual,
+            runaway=np.array([float(np.quantile(unforeseen[own], 0.9) > RUNAWAY * (width + 10)) for own in members]),
             misfit_limit=max(float(np.quantile(misfit, 1 - UNKNOWN_SHARE)), 3.0),
             reach=5 * float(np.quantile(distances, 1 - UNKNOWN_SHARE)),
         )
 
     @property
     def memory_size(self) -> int:
-        """Rows seen, quiet rows, the episode's length; the row before; the misfit; each label's score."""
-        return int(3 + 2 * self.steps.shape[1] + len(self.labels))
+        """Begun, quiet rows, the episode's length, the leader's rows that fitted; the last row; misfits; scores."""
+        return int(4 + 2 * self.steps.shape[1] + len(self.labels))
 
     def check(self, baseline: Baseline) -> None:
         labels, width = len(self.labels), baseline.size
@@ -189,6 +189,7 @@ class Dynamic(Diagnoser, frozen=True, kw_only=True, tag="dynamic"):
         require_floats(self.steps, labels, width, 2 * width + 1)
         require_floats(self.starts, labels, width, width + 1)
         require_floats(self.usual_d, labels, width, positive=True)
+        require_floats(self.runaway, labels)
         require(np.isfinite(self._log_scales).all(), "dynamics")
 
     @cached_property
@@ -198,15 +199,14 @@ class Dynamic(Diagnoser, frozen=True, kw_only=True, tag="dynamic"):
             return np.array([np.log(np.diagonal(maps, 0, 1, 2)).sum(axis=1) for maps in (self.starts, self.steps)])
 
     def _track(self, evidence: Evidence, memory: Floats) -> Tracked:
-        maps = self.starts, self.steps, self._log_scales, self.usual_d
+        maps = self.starts, self.steps, self._log_scales, self.usual_d, self.runaway, self.misfit_limit, self.reach
         return Tracked(*_track(_points(evidence), evidence.runs, evidence.signalled, *maps, memory))
 
     def _track_from_start(self, evidence: Evidence) -> Tracked:
         return self._track(evidence, np.zeros((evidence.runs.max() + 1, self.memory_size)))
 
     def _probabilities(self, tracked: Tracked) -> Floats:
-        known = (tracked.misfit <= self.misfit_limit) & (tracked.distances <= self.reach)
-        return np.asarray(np.exp(tracked.scores) * known[:, None])
+        return np.asarray(np.exp(tracked.scores) * tracked.known[:, None])
 
     def guess(self, evidence: Evidence) -> Guesses:
         return guesses_from(self.labels, self._probabilities(self._track_from_start(evidence)))
@@ -244,15 +244,18 @@ def _track(
     steps: Floats,
     log_scales: Floats,
     usual_d: Floats,
+    runaway: Floats,
+    misfit_limit: float,
+    reach: float,
     memory: Floats,
-) -> tuple[Floats, Floats, Floats, Ints, Floats]:
+) -> tuple[Floats, Bools, Floats, Ints, Floats]:
     labels, width, count = len(steps), points.shape[1], signalled.sum()
-    scores, misfit, distances = np.empty((count, labels)), np.empty(count), np.empty(count)
+    scores, known, distances = np.empty((count, labels)), np.empty(count, np.bool_), np.empty(count)
     lengths, d = np.empty(count, np.int64), np.empty((count, width))
     given, errors, logs, out = np.ones(2 * width + 1), np.empty((labels, width)), np.empty(labels), 0
     for row, run in enumerate(runs):
         state = memory[run]
-        before, averages, totals = state[3 : 3 + width], state[3 + width : 3 + 2 * width], state[3 + 2 * width :]
+        before, averages, totals = state[4 : 4 + width], state[4 + width : 4 + 2 * width], state[4 + 2 * width :]
         follows = state[0] > 0
         for j in range(width):
             given[j], given[width + j] = points[row, j], before[j] if follows else 1.0
@@ -260,8 +263,8 @@ def _track(
         state[0], state[1] = 1, 0 if signalled[row] else state[1] + 1
         if not signalled[row]:
             if state[1] >= QUIET_ROWS:
-                state[2] = 0
-                state[3 + width :] = 0
+                state[2:4] = 0
+                state[4 + width :] = 0
             continue
 
         maps = steps if follows else starts
@@ -276,9 +279,11 @@ def _track(
             logs[label] = log_scales[int(follows), label] - (TAIL_FREEDOM + width) / 2 * np.log1p(
                 distance / TAIL_FREEDOM
             )
-        best = logs.max()
+        earlier = totals.argmax()
+        # A row that no fault explains says little about which it is.
+        best, say = logs.max(), 1.0 if (errors[logs.argmax()] ** 2).sum() < UNEXPLAINED * (width + 10) else 0.02
         for label in range(labels):
-            totals[label] += max(logs[label] - best, -LARGEST_STEP)
+            totals[label] += say * max(logs[label] - best, -LARGEST_STEP)
         leader = totals.argmax()
         lead = totals[leader]
         for label in range(labels):
@@ -292,6 +297,9 @@ def _track(
             d[out, j] = min(pull * pull / weight, LARGEST_D)
             averages[j] += MISFIT_SMOOTHING * (d[out, j] / usual_d[leader, j] - 1 - averages[j])
         state[2] += 1
-        misfit[out], distances[out], lengths[out] = 1 + averages.max(), (errors[leader] ** 2).sum(), state[2]
+        distances[out], lengths[out] = (errors[leader] ** 2).sum(), state[2]
+        fits = 1 + averages.max() <= misfit_limit and distances[out] <= reach
+        state[3] = fits + (state[3] if leader == earlier else 0)
+        known[out] = fits or (runaway[leader] > 0 and state[3] >= ROWS_TO_TRUST)
         out += 1
-    return scores, misfit, distances, lengths, d
+    return scores, known, distances, lengths, d

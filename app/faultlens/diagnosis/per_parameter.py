@@ -113,7 +113,7 @@ def _fit_judge(parameter: str, examples: Examples, features: Floats, effort: flo
 
     trials: dict[type[Linear | Forest], Floats] = {kind: held_out(kind) for kind in (Linear, Forest)}
     best = max(trials, key=lambda kind: ((trials[kind][:, 0] > 0.5) == (states == 0)).sum())
-    temperature = min(2.0 ** np.arange(-1.5, 5, 0.5), key=lambda value: loss(trials[best], value))
+    temperature = min(2.0 ** np.arange(-3, 5, 0.5), key=lambda value: loss(trials[best], value))
     right = features[states == 0].sum(axis=0) / max((states == 0).sum(), 1)
     effects = np.abs(features[states > 0].sum(axis=0) / max((states > 0).sum(), 1) - right)
     telling = np.argsort(-effects.round(9), kind="stable")[:2].copy()

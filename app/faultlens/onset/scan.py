@@ -133,7 +133,9 @@ def scan(series: Rows, phase1: Rows) -> Scan:
         together += _log_factors(*_gaps(scores, _jitter(scores), np.array([2 / known])), 0, 0.7)[:, 0]
     evidence = single if baseline.serial else np.logaddexp(single, together + np.log(0.1))
     # Phase I gives only a rough measure of serial dependence, and a short one of anything.
-    changed = bool(special.logsumexp(evidence) > np.log(DECISIVE_ODDS * (1 if own_ranks and not baseline.serial else 4)))
+    changed = bool(
+        special.logsumexp(evidence) > np.log(DECISIVE_ODDS * (1 if own_ranks and not baseline.serial else 4))
+    )
     return Scan(special.softmax(evidence), changed, by_signal)
 
 
