@@ -58,7 +58,7 @@ def scored(bundle, rows, state=None, more_to_come=False, **options):
 
 
 def as_json(columns, top=10):
-    return msgspec.json.decode(msgspec.json.encode(answer.to_verdicts(columns, top)))
+    return msgspec.json.decode(b"".join(answer.to_json(columns, "model", 1, top)))["verdicts"]
 
 
 def verdicts(bundle, rows, top=10, **options):

@@ -47,8 +47,8 @@ def test_uploads_gzip_and_chunks(client):
 
 def test_a_large_batch_through_the_pool_equals_small_ones(client):
     small = post(client, SCORE, MIXED)["verdicts"]
-    large = post(client, SCORE, pl.concat([MIXED] * 400).with_columns(padding=pl.lit("x" * 1000)))["verdicts"]
-    assert [verdict | {"row": verdict["row"] % len(MIXED)} for verdict in large] == small * 400
+    large = post(client, SCORE, pl.concat([MIXED] * 800).with_columns(padding=pl.lit("x" * 500)))["verdicts"]
+    assert [verdict | {"row": verdict["row"] % len(MIXED)} for verdict in large] == small * 800
 
 
 def test_every_kind_of_verdict_fits_the_schema(client):

@@ -13,6 +13,7 @@ from numpy.random import default_rng
 from checks import FAULTS, NORMAL, assert_same, variables_of
 from faultlens.errors import BadInputError
 from faultlens.tables.options import ReadOptions
+from faultlens.tables.table import FrameTable
 from harness import fitted, table, verdicts
 from processes import correlated, frame
 
@@ -191,6 +192,7 @@ def test_how_cells_are_read(content, options, expected):
         ("a,b,c\n" + "1,2,3\n" * 300 + "1,2\n1,2,3\n", "Line 302 has 2 cells"),
         ("a,b\n" + "1,2\n" * 300 + "1,2,3\n", "Line 302 has 3 cells"),
         ("Title\n\na,b\n" + "1,2\n" * 300 + "x,2\n", "Line 304, column 'a'"),
+        ("a,b\n" + "1,2\n" * 300 + "12abc,2\n", "Line 302, column 'a'"),
         ('a,b\n1,"x\n2,y\n3,z\n', "Line 2.*never closes"),
         ("a,b\nflow rate,head\n1,2\n3,4\n", "header_line=N"),
         ("a,b\n12.5 mm,1\n", "'12.5 mm' is not a number"),
@@ -200,11 +202,22 @@ def test_how_cells_are_read(content, options, expected):
         (binary(NORMAL, "write_parquet")[:-50], "Parquet file is damaged"),
         (gzip.compress(b"a\n1\n")[:-5], "gzip"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_what_is_ambiguous_or_broken_is_refused(content, message):
     with pytest.raises(BadInputError, match=message):
         numbers(content)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n\r\n"])
+def test_a_long_regular_file_is_read_by_polars_and_keeps_its_spellings(end):
+    read = table(
+        "Title\r\nid,a\r\n" + "\r\n".join(["007,1.10"] * 300 + ["1.50,Bad" if end == "\n" else "1.50,"]) + end,
+        ReadOptions(),
+    )
+    assert isinstance(read, FrameTable)
+    assert read.texts("id")[-2:] == ["007", "1.50"]
+    assert str(read.numbers(("a",))[-2:, 0].tolist()) == "[1.1, nan]"
 
 
 def test_a_sheet_can_be_chosen():

@@ -1,5 +1,6 @@
 """Array types, and the checks that keep a stored array from misleading a compiled kernel."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
+
+BLOCK_ROWS = 8192  # small enough for the cache and for reused memory, large enough to hide the loop
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -38,3 +41,16 @@ def require_floats(array: Floats, *shape: int, positive: bool = False) -> None:
 def require_indices(array: Ints, *shape: int, below: int, lowest: int = 0) -> None:
     require(array.dtype == np.int64 and array.shape == shape, "array shape")
     require(array.flags.c_contiguous and ((array >= lowest) & (array < below)).all(), "array indices")
+
+
+def side_by_side(columns: list[Floats]) -> Floats:
+    """Like np.column_stack, a block of rows at a time: whole columns would each sweep all of the memory."""
+    out = np.empty((len(columns[0]), len(columns)))
+    for start in range(0, len(out), BLOCK_ROWS):
+        for place, column in enumerate(columns):
+            out[start : start + BLOCK_ROWS, place] = column[start : start + BLOCK_ROWS]
+    return out
+
+
+def has_gaps(values: Floats) -> bool:
+    return math.isnan(np.add.reduce(values, axis=None))

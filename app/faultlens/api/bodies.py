@@ -1,11 +1,13 @@
 """Request bodies in, and the format that the caller accepts out."""
 
 import asyncio
+import os
 import re
 import tempfile
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from functools import lru_cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -82,13 +84,18 @@ async def received(request: Request) -> AsyncIterator[Body]:
         yield Body(path, content_type)
 
 
-def spooled(answer: bytes) -> bytes | Path:
+def spooled(pieces: Iterator[bytes]) -> bytes | Path:
     """For a pool process to hand back its answer: a pipe slows down badly on large ones."""
-    if len(answer) < _SPOOL_FROM:
-        return answer
-    with tempfile.NamedTemporaryFile(prefix="faultlens-", delete=False) as file:
-        file.write(answer)
-    return Path(file.name)
+    start = b""
+    for piece in pieces:
+        start += piece
+        if len(start) >= _SPOOL_FROM:
+            with tempfile.NamedTemporaryFile(prefix="faultlens-", delete=False) as file, ExitStack() as on_failure:
+                on_failure.callback(os.unlink, file.name)
+                file.writelines(chain([start], pieces))
+                on_failure.pop_all()
+            return Path(file.name)
+    return start
 
 
 def respond(answer: bytes | Path, media_type: str, headers: dict[str, str] | None = None) -> Response:

@@ -70,7 +70,9 @@ async def score(request: Request, options: Annotated[ScoreOptions, Query()], nam
     async with received(request) as body:
         content = body.content
         if isinstance(content, bytes) and len(content) <= SMALL_BODY and is_plain_text(content, body.content_type):
-            return respond(jobs.score_with(await service.model(target), target, body, options, media_type), media_type)
+            return respond(
+                b"".join(jobs.score_with(await service.model(target), target, body, options, media_type)), media_type
+            )
         return respond(await service.batches.run(jobs.run_score, target, body, options, media_type), media_type)
 
 

@@ -1,5 +1,6 @@
 """Work that goes from bytes to bytes, and so can run in any process."""
 
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import msgspec
 from faultlens.api.bodies import JSON, Body, spooled
 from faultlens.api.cache import ModelCache
 from faultlens.model.activation import reason_to_wait
-from faultlens.model.answer import to_answer
+from faultlens.model.answer import to_json
 from faultlens.model.bundle import Bundle, LabelledRows, PhaseOneRows
 from faultlens.model.evaluate import evaluate
 from faultlens.model.file import pack, unpack
@@ -29,7 +30,7 @@ from faultlens.model.train import keep_diagnoser, train
 from faultlens.store.database import Database
 from faultlens.store.models import ModelStore
 from faultlens.tables.wrappers import unwrap
-from faultlens.tables.write import write_table
+from faultlens.tables.write import WRITERS
 
 
 class Target(NamedTuple):
@@ -88,7 +89,7 @@ def run_import(change: Change, body: Body, options: ActivateOptions) -> bytes:
 
 
 def run_export(target: Target) -> bytes | Path:
-    return spooled(pack(_store(target.url).load_bundle(target.name, target.version), compress=True))
+    return spooled(iter([pack(_store(target.url).load_bundle(target.name, target.version), compress=True)]))
 
 
 def run_evaluate(target: Target, body: Body, options: EvaluateOptions) -> bytes:
@@ -101,12 +102,13 @@ def run_onset(target: Target, body: Body, options: OnsetOptions) -> bytes:
     return msgspec.json.encode(find_onset(model, phase1, body.table(options), options, target.name, target.version))
 
 
-def score_with(model: Model, target: Target, body: Body, options: ScoreOptions, media_type: str) -> bytes:
+def score_with(model: Model, target: Target, body: Body, options: ScoreOptions, media_type: str) -> Iterator[bytes]:
     explain_all = options.explain == "all" or media_type != JSON
     verdicts, _ = model.score(body.table(options), {}, options, explain_all)
     if media_type == JSON:
-        return msgspec.json.encode(to_answer(verdicts, target.name, target.version, options.top))
-    return write_table(to_frame(verdicts, [variable.name for variable in model.report.variables]), media_type)
+        return to_json(verdicts, target.name, target.version, options.top)
+    shown = [variable.name for variable in model.report.variables]
+    return WRITERS[media_type](to_frame(block, shown) for block in verdicts.in_blocks())
 
 
 def run_score(target: Target, body: Body, options: ScoreOptions, media_type: str) -> bytes | Path:

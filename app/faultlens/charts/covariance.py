@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from faultlens.arrays import Floats
+from faultlens.arrays import Floats, has_gaps
 
 _RIDGE = 1e-9  # keeps exactly dependent columns invertible until they are found
 
@@ -29,11 +29,11 @@ def shrunk_covariance(rows: Floats) -> Floats:
 def moments(rows: Floats) -> tuple[Floats, Floats]:
     """Mean and covariance (divisor m − 1); with gaps, by expectation maximisation (Dempster and others, 1977)."""
     count, width = rows.shape
-    gaps = np.isnan(rows)
-    if not gaps.any():
+    if not has_gaps(rows):
         mean = rows.mean(axis=0)
         return mean, (rows.T @ rows - count * np.outer(mean, mean)) / (count - 1)
 
+    gaps = np.isnan(rows)
     # Rows with equally many gaps are solved together, a few million numbers at a time.
     gap_counts = gaps.sum(axis=1)
     batches = []

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lstsq, solve_triangular
 
-from faultlens.arrays import Floats, Ints
+from faultlens.arrays import Floats, Ints, has_gaps
 
 _EXACT = 1e-5  # the largest residual sd, as a share of the column's own
 
@@ -40,8 +40,8 @@ def _exact_relation(rows: Floats, column: int, members: Ints, spare_rows: int) -
 def find_relations(rows: Floats, covariance: Floats) -> dict[int, Relation]:
     """Each column that the earlier ones determine, found by growing a Cholesky factor."""
     # With gaps the covariance only nears singularity, so more candidates are checked on the rows.
-    has_gaps = bool(np.isnan(rows).any())
-    suspect, cutoffs = (0.01, (0.03, 1e-3, 0.0)) if has_gaps else (_EXACT**2, (0.0,))
+    gappy = has_gaps(rows)
+    suspect, cutoffs = (0.01, (0.03, 1e-3, 0.0)) if gappy else (_EXACT**2, (0.0,))
     lower = np.zeros_like(covariance)
     kept: list[int] = []
     relations = {}
@@ -52,7 +52,7 @@ def find_relations(rows: Floats, covariance: Floats) -> dict[int, Relation]:
         if own < suspect:
             slopes = np.abs(solve_triangular(factor, links, lower=True, trans="T"))
             attempts = (np.array(kept)[slopes > max(cutoff, 1e-9)] for cutoff in cutoffs)
-            found = (_exact_relation(rows, column, members, 1 + 3 * has_gaps) for members in attempts)
+            found = (_exact_relation(rows, column, members, 1 + 3 * gappy) for members in attempts)
             if relation := next(filter(None, found), None):
                 relations[column] = relation
                 continue

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from faultlens.arrays import Floats, Ints
+from faultlens.arrays import Floats, Ints, has_gaps
 from faultlens.charts.baseline import BROKEN, Baseline
 from faultlens.charts.covariance import moments, shrunk_covariance, whitening_of
 from faultlens.charts.dependence import Relation, find_copies, find_relations
@@ -25,12 +25,15 @@ class Estimate(NamedTuple):
 
 def _worth(rows: Floats) -> float:
     """How many complete rows these are worth: a covariance needs both of its values."""
-    return float(len(rows) * (1 - np.isnan(rows).mean()) ** 2)
+    return float(len(rows) * (1 - np.isnan(rows).mean()) ** 2 if has_gaps(rows) else len(rows))
 
 
 def _supports_covariance(rows: Floats, means: int) -> bool:
     """`means` is how many means were taken out of the rows."""
-    present, width = ~np.isnan(rows), rows.shape[1] + means - 1
+    width = rows.shape[1] + means - 1
+    if not has_gaps(rows):
+        return bool(len(rows) >= width + 2)
+    present = ~np.isnan(rows)
     enough = present.all(axis=1).sum() >= width + 2 or present.sum(axis=0).min() >= 3 * width
     return bool(enough and _worth(rows) >= width + 2)
 
@@ -84,10 +87,10 @@ def estimate_baseline(values: Floats, alpha: float, means: int = 1) -> Estimate:
         raise _too_few_rows(count, width)
     if not len(varying):
         raise BadInputError("No column varies, so there is nothing to chart. Send rows from a running process.")
-    rows = values[:, varying]
-    center = np.nanmean(rows, axis=0)
+    rows, gappy = values.take(varying, axis=1), has_gaps(values)
+    center = np.nanmean(rows, axis=0) if gappy else rows.mean(axis=0)
     rows -= center
-    spread = np.nanstd(rows, axis=0, ddof=1)
+    spread = np.nanstd(rows, axis=0, ddof=1) if gappy else np.sqrt(np.einsum("ij,ij->j", rows, rows) / (count - 1))
     rows /= spread
 
     relations, plain = _split_dependent(rows, means)

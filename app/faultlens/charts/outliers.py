@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from faultlens.arrays import Bools, Floats
+from faultlens.arrays import BLOCK_ROWS, Bools, Floats
 from faultlens.charts.covariance import moments, whitening_of
 from faultlens.charts.limits import hotelling_limits
 
@@ -22,8 +22,11 @@ class Shape(NamedTuple):
     rows: int
 
     def distances(self, points: Floats) -> Floats:
-        white = (points - self.mean) @ self.whitening.T
-        return np.asarray(np.einsum("ij,ij->i", white, white))
+        blocks = (
+            (points[at : at + BLOCK_ROWS] - self.mean) @ self.whitening.T
+            for at in range(0, max(len(points), 1), BLOCK_ROWS)
+        )
+        return np.concatenate([np.einsum("ij,ij->i", white, white) for white in blocks])
 
     def reach(self, alpha: float) -> float:
         return float(hotelling_limits(len(self.mean), self.rows - 1, alpha)[-1] * (1 + 1 / self.rows))
@@ -108,7 +111,7 @@ def can_screen(points: Floats) -> bool:
 def screen(points: Floats) -> Screen:
     """`points` are complete rows in sd. The tightest shape that holds at least half of them is the process."""
     count, step = len(points), 1 + len(points) // SEARCH_ROWS
-    some = points[np.sort(np.random.default_rng(0).permutation(count)[: count // step])]
+    some = points[np.sort(np.random.default_rng(0).choice(count, count // step, replace=False))]
     starts = list(_starts(some))
     shapes = [_settle(some, start) for start in starts]
     shape = max(shapes, key=lambda found: np.log(np.diag(found.whitening)).sum().round(9))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from faultlens.arrays import Bools, Floats, Ints, kernel
+from faultlens.arrays import Bools, Floats, Ints, has_gaps, kernel
 from faultlens.charts.baseline import Baseline
 from faultlens.charts.sweep import completed
 
@@ -45,18 +45,23 @@ class Rows(NamedTuple):
     subgroups: Subgroups | None = None
 
     def take(self, rows: Ints) -> "Rows":
+        """Of subgroups, only the sizes come along."""
+        groups = self.subgroups and self.subgroups._replace(sizes=self.subgroups.sizes[rows])
         lone = None if self.lone is None else self.lone[rows]
         arrays = self.values[rows], self.charted[rows], self.deviations[rows], self.levels[rows], self.runs[rows]
-        return Rows(self.baseline, *arrays, self.scorable[rows], lone)
+        return Rows(self.baseline, *arrays, self.scorable[rows], lone, groups)
 
     def against(self, baseline: Baseline) -> "Rows":
         return self._replace(baseline=baseline, deviations=baseline.deviations(self.charted))
 
     def completed(self) -> Floats:
+        """The free deviations without gaps. It may be `deviations` itself, so it is for reading only."""
         return _completed(self.baseline, self.deviations)
 
 
 def _completed(baseline: Baseline, deviations: Floats) -> Floats:
+    if baseline.free == baseline.size and not has_gaps(deviations):
+        return deviations
     return completed(deviations, baseline.whitening, baseline.precision, baseline.correlation)
 
 

@@ -4,7 +4,7 @@ import json
 
 from faultlens import demo
 from faultlens.errors import FaultlensError, Notice
-from faultlens.model.answer import to_answer
+from faultlens.model.answer import to_verdicts
 from faultlens.model.fit import fit
 from faultlens.model.model import Model
 from faultlens.model.options import FitOptions, ScoreOptions, TrainOptions
@@ -30,6 +30,6 @@ def install(url: str) -> str:
         verdicts, _ = store.load(demo.NAME, version, Model).score(table, {})
     except FaultlensError as error:
         return f"The name {demo.NAME} is taken, and that model was left as it is. {error}"
-    verdict = to_answer(verdicts, demo.NAME, version, top=0).verdicts[0]
+    verdict = to_verdicts(verdicts, top=0)[0]
     label = f"\n  label: {verdict.diagnosis.label}" if verdict.diagnosis else ""
     return f"{verdict.status}: {verdict.summary}{label}"

@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 from msgspec.structs import replace
 
-from faultlens.arrays import Bools, Floats, Ints, kernel, require, require_floats
+from faultlens.arrays import Bools, Floats, Ints, has_gaps, kernel, require, require_floats
 from faultlens.charts.baseline import Baseline
 from faultlens.charts.covariance import whitening_of
 from faultlens.charts.folds import assign_folds
@@ -59,7 +59,7 @@ class Tracked(NamedTuple):
 def _points(evidence: Evidence) -> Floats:
     baseline = evidence.baseline
     points = bounded(evidence.deviations, baseline.free)
-    if np.isnan(points.sum()):
+    if has_gaps(points):
         points[:, : baseline.free] = completed(points, baseline.whitening, baseline.precision, baseline.correlation)
         points[np.isnan(points)] = 0
     return points

@@ -1,12 +1,11 @@
 """What the tree diagnosers share: a leaf gives the answer, and signatures say whether to trust it."""
 
-import math
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
-from faultlens.arrays import Bools, Floats, Ints, require, require_floats, require_indices
+from faultlens.arrays import Bools, Floats, Ints, has_gaps, require, require_floats, require_indices
 from faultlens.charts.baseline import Baseline
 from faultlens.diagnosis.diagnoser import (
     Diagnoser,
@@ -79,7 +78,7 @@ class TreeDiagnoser(Diagnoser, frozen=True, kw_only=True):
         leaves = self.leaves(evidence.baseline, deviations, levels)
         judged = self.signatures.judge(deviations, levels, leaves, *self._leaf_checks)
         leaves = judged if self.can_be_overruled else np.where(judged == UNKNOWN, UNKNOWN, leaves)
-        if math.isnan(deviations.sum()):
+        if has_gaps(deviations):
             leaves[np.isnan(deviations).any(axis=1)] = _HAS_GAPS
         if levels.size:
             leaves[(levels < 0).any(axis=1) & (leaves >= 0)] = OVERRULED
@@ -121,7 +120,7 @@ class TreeDiagnoser(Diagnoser, frozen=True, kw_only=True):
 
     def _without_tree(self, evidence: Evidence, deviations: Floats, levels: Ints) -> Diagnosis:
         """For an overruled leaf, and for a row with gaps: guessing a split's value would feign certainty."""
-        if np.isnan(deviations.sum()):
+        if has_gaps(deviations):
             probabilities = self.signatures.posterior_with_gaps(deviations, levels, len(self.labels))
         else:
             probabilities = self.signatures.posterior(deviations[None], levels[None], len(self.labels))[0]

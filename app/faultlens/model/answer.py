@@ -1,17 +1,17 @@
 """Verdicts as the nested JSON answer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import repeat
-from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
+from msgspec.json import encode
 
 from faultlens.charts.ram import RARE_LEVEL
 from faultlens.diagnosis.diagnoser import Diagnosis
 from faultlens.model.summary import summaries
-from faultlens.model.verdicts import NOT_SCORED, STATUSES, Ranking, Status, Verdicts
+from faultlens.model.verdicts import IN_CONTROL, NOT_SCORED, OUT_OF_CONTROL, STATUSES, Ranking, Status, Verdicts
 
 Direction = Literal["high", "low"]
 Kind = Literal["mean", "variance", "stuck", "category"]
@@ -91,7 +91,6 @@ def _charts(verdicts: Verdicts, count: int) -> list[dict[str, ChartValue]]:
 
 
 def to_verdicts(verdicts: Verdicts, top: int) -> list[Verdict]:
-    """In the order of the table's rows."""
     ranking, missing, status, intake = (
         verdicts.ranking(top),
         verdicts.missing(),
@@ -123,11 +122,13 @@ def to_verdicts(verdicts: Verdicts, top: int) -> list[Verdict]:
     for verdict in listed if NOT_SCORED in status else ():
         for chart in verdict.charts.values() if verdict.status == "not_scored" else ():
             chart.value = chart.signal = None
-    if intake.rows is not None:
-        listed.sort(key=attrgetter("row"))
     return listed
 
 
-def to_answer(verdicts: Verdicts, model: str, version: int, top: int) -> Scored:
-    listed = to_verdicts(verdicts, top)
-    return Scored(model, version, max({verdict.status for verdict in listed}, key=STATUSES.index), listed)
+def to_json(verdicts: Verdicts, model: str, version: int, top: int) -> Iterator[bytes]:
+    """The answer in pieces."""
+    worst = OUT_OF_CONTROL if verdicts.signals.any() else IN_CONTROL if verdicts.rows.scorable.all() else NOT_SCORED
+    yield encode(Scored(model, version, STATUSES[worst], []))[:-2]  # up to the list's opening bracket
+    for number, block in enumerate(verdicts.in_blocks()):
+        yield b"," * bool(number) + encode(to_verdicts(block, top))[1:-1]
+    yield b"]}"

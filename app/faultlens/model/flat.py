@@ -44,4 +44,4 @@ def to_frame(verdicts: Verdicts, shown: Sequence[str]) -> pl.DataFrame:
         columns[field] = spread(verdicts.signalled, found, dtype)
     columns["missing"] = spread(list(missing), ["; ".join(names) for names in missing.values()], pl.String)
     columns["summary"] = pl.Series(summaries(verdicts, verdicts.ranking(0), missing), dtype=pl.String)
-    return pl.DataFrame(columns) if intake.rows is None else pl.DataFrame(columns).sort("row")
+    return pl.DataFrame(columns)

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from msgspec import Struct
 
-from faultlens.arrays import Floats, require
+from faultlens.arrays import Floats, require, side_by_side
 from faultlens.names import key
 from faultlens.tables.cells import as_text
 from faultlens.tables.table import FrameTable, Source, Table
@@ -26,7 +26,7 @@ class NamedRows(Struct, frozen=True):
 
     @classmethod
     def of(cls, numbers: dict[str, Floats], texts: dict[str, Texts] | None = None) -> Self:
-        return cls(tuple(numbers), np.column_stack(list(numbers.values())), texts or {})
+        return cls(tuple(numbers), side_by_side(list(numbers.values())), texts or {})
 
     def columns(self) -> dict[str, Floats]:
         return dict(zip(self.names, self.values.T, strict=True))

@@ -1,13 +1,14 @@
 """Verdicts as columns in time order, before they are written in any format."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import itemgetter
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from faultlens.arrays import Bools, Floats, Ints, kernel
+from faultlens.arrays import BLOCK_ROWS, Bools, Floats, Ints, has_gaps, kernel
 from faultlens.charts.chart import Reading
 from faultlens.charts.ram import AS_MEASURED, HIGH, LOW, Blame
 from faultlens.charts.rows import Rows
@@ -52,6 +53,42 @@ class Verdicts:
     def signalled(self) -> Ints:
         return self.signals.nonzero()[0]
 
+    def take(self, places: Ints) -> "Verdicts":
+        """Some of the verdicts, in any order."""
+        assert self.intake is not None
+        at = np.searchsorted(self.explained, places).clip(0, len(self.explained) - 1)
+        explained = self.explained[at] == places if len(self.explained) else np.zeros(len(places), np.bool_)
+        diagnosed = np.searchsorted(self.signalled, places[self.signals[places]]).tolist()
+        names = self.intake.subgroup_names
+        return Verdicts(
+            self.variables,
+            self.rows.take(places),
+            None if self.sizes is None else self.sizes[places],
+            self.signals[places],
+            {
+                name: Reading._make(part if part is None else part[places] for part in own)
+                for name, own in self.charts.items()
+            },
+            explained.nonzero()[0],
+            Blame._make(part[at[explained]] for part in self.blame),
+            self.diagnoses and [self.diagnoses[place] for place in diagnosed],
+            replace(
+                self.intake,
+                rows=places if self.intake.rows is None else self.intake.rows[places],
+                subgroup_names=names and [names[place] for place in places.tolist()],
+            ),
+        )
+
+    def in_blocks(self) -> Iterator["Verdicts"]:
+        """In the order of the table's rows, a few thousand at a time, so that an answer need not be held whole."""
+        rows, count = self.intake.rows if self.intake else None, len(self.signals)
+        if rows is None and count <= BLOCK_ROWS:
+            yield self
+            return
+        order = np.arange(count) if rows is None else np.argsort(rows, kind="stable")
+        for start in range(0, count, BLOCK_ROWS):
+            yield self.take(order[start : start + BLOCK_ROWS])
+
     def ranking(self, top: int) -> Ranking:
         return Ranking(*_rank(self.rows.values, self.explained, *self.blame[:4], top))
 
@@ -63,12 +100,12 @@ class Verdicts:
 
     def missing(self) -> dict[int, list[str]]:
         """The absent variables of each row that has any."""
+        if not (self.rows.levels.size or has_gaps(self.rows.values)):
+            return {}
         gaps = np.isnan(self.rows.values)
         if self.rows.levels.size:
             gaps = np.concatenate([gaps, self.rows.levels < 0], axis=1)
         rows, columns = gaps.nonzero()
-        if not len(rows):
-            return {}
         cells = zip(rows.tolist(), columns.tolist(), strict=True)
         return {row: [self.variables[at] for _, at in own] for row, own in groupby(cells, itemgetter(0))}
 

@@ -6,14 +6,13 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-import polars as pl
-
 from faultlens.errors import BadInputError
-from faultlens.tables.layout import Layout, Line, find_layout, is_blank_line, is_footer, table_from_lines
+from faultlens.tables.layout import Line, find_layout, is_blank_line, table_from_lines
 from faultlens.tables.limits import MAX_COLUMNS, MAX_NAME_LENGTH, MAX_ROWS, check_shape
 from faultlens.tables.numbers import is_number
 from faultlens.tables.options import ReadOptions
-from faultlens.tables.table import SAMPLE_ROWS, FrameTable, Source, Table
+from faultlens.tables.regular import regular_table
+from faultlens.tables.table import SAMPLE_ROWS, Source, Table
 
 _SEPARATORS = "\t;|,"  # on a tie the earlier wins, since commas also stand inside numbers and names
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
@@ -100,35 +99,8 @@ def read_delimited(text: bytes, options: ReadOptions) -> Table:
         ends.append(reader.offset)
     layout = find_layout(lines, source)
     if len(lines) == SAMPLE_ROWS and layout.first_row < SAMPLE_ROWS:
-        frame = _regular_rows(text, ends[layout.first_row], separator, layout)
-        if frame is not None:
-            first = lines[layout.first_row].number
-            source.lines = range(first, first + frame.height)
-            return FrameTable(layout.header, frame, source)
+        first = lines[layout.first_row].number
+        if table := regular_table(text, ends[layout.first_row], separator, layout, lines[layout.first_row :], source):
+            source.lines = range(first, first + table.height)
+            return table
     return table_from_lines([*lines, *remaining], layout, source)
-
-
-def _regular_rows(text: bytes, start: int, separator: str, layout: Layout) -> pl.DataFrame | None:
-    """The rows at Polars' speed, if every line is one whole row. Any other file is read line by line."""
-    tail = text[-1000:]
-    body = text[start : len(text) - len(tail) + len(tail.rstrip(b"\r\n"))]
-    height = body.count(b"\n") + 1
-    if b'"' in body and f'{separator} "'.encode() in body:
-        return None
-    try:
-        frame = pl.read_csv(body, has_header=False, separator=separator, infer_schema=False)
-    except pl.exceptions.PolarsError:
-        return None
-    width = len(layout.header)
-    if frame.height != height or frame.width < width or is_footer(frame.row(-1)):
-        return None
-    # Polars pads a short line with nulls, which would shift its values into the wrong columns.
-    if frame.to_series(width - 1).has_nulls() and body.count(separator.encode()) != height * (frame.width - 1):
-        return None
-    if any(column.null_count() < height for column in frame.get_columns()[width:]):
-        return None
-    first = frame.to_series(0)
-    suspects = frame.filter((first.str.strip_chars() == "").fill_null(True) | (first == layout.header_cells[0]))
-    if any(is_blank_line(row) or [cell or "" for cell in row] == layout.header_cells for row in suspects.iter_rows()):
-        return None
-    return frame[:, :width]

@@ -15,6 +15,7 @@ from faultlens.tables.times import is_time
 
 Kind = Literal["empty", "number", "time", "identifier", "category"]
 
+_ENOUGH_ROWS = 20_000
 _TIME_NAME = re.compile(r"(.*_)?(time_?stamp|date_?time|date|datum|zeitstempel|epoch)(_.*)?|time|zeit|ts|.*_at")
 _IDENTIFIER_NAME = re.compile(
     r"(.*_)?(id|serial|barcode)|(serial|lot|batch|part|order|sample|row|run|wafer)(_?(no\.?|nr\.?|number|id|#))?"
@@ -58,7 +59,7 @@ def _keeps_being_new(sample: list[str]) -> bool:
 
 def not_a_measurement(name: str, values: Floats) -> str | None:
     """Why a column of numbers says nothing about the process, if that is so."""
-    values = values[~np.isnan(values)]
+    values = values[:_ENOUGH_ROWS][~np.isnan(values[:_ENOUGH_ROWS])]
     steps = np.diff(values)
     if not steps.any():
         return None

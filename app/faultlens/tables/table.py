@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from faultlens.arrays import Floats
+from faultlens.arrays import Floats, side_by_side
 from faultlens.errors import BadInputError, Notice, quote, quote_all
 from faultlens.names import key, tidy
 from faultlens.tables.cells import CellError, as_text
@@ -34,6 +34,7 @@ class Source:
     options: ReadOptions = field(default_factory=ReadOptions)
     lines: Sequence[int] | None = None
     semicolons: bool = False
+    marks: frozenset[str] | None = None  # the decimal marks, where the reader has already found them
     notices: list[Notice] = field(default_factory=list)
 
 
@@ -118,10 +119,11 @@ class Table(ABC):
         positions = self.positions(wanted)
         values = self._plain_numbers(positions)
         if values is None:
-            values = np.empty((self.height, len(positions)))
-            for column, position in enumerate(positions):
-                values[:, column] = self._column_numbers(position)
-        if np.fmax.reduce(np.abs(values), axis=None, initial=0) > LARGEST_NUMBER:
+            values = side_by_side([self._column_numbers(position) for position in positions])
+        if (
+            max(np.fmax.reduce(values, axis=None, initial=0), -np.fmin.reduce(values, axis=None, initial=0))
+            > LARGEST_NUMBER
+        ):
             row, column = np.argwhere(np.abs(values) > LARGEST_NUMBER)[0].tolist()
             raise self.cell_error(
                 row, wanted[column], "the value is infinite, or beyond 1e100. Send a measured value, or none."
@@ -145,6 +147,8 @@ class Table(ABC):
     def decimal_marks(self) -> frozenset[str]:
         if self.source.options.decimal:
             return frozenset(MARKS[self.source.options.decimal])
+        if self.source.marks is not None:
+            return self.source.marks
         sample = (self.cells(position, slice(SAMPLE_ROWS)) for position in range(len(self.names)))
         texts = [[cell for cell in column if isinstance(cell, str)] for column in sample]
         return file_marks(texts, self.source.semicolons)

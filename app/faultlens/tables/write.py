@@ -1,32 +1,33 @@
 """Flat answers: CSV, Parquet and Arrow."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 import polars as pl
 
-
-def _write_csv(frame: pl.DataFrame, file: io.BytesIO) -> None:
-    # A spreadsheet runs text that starts like a formula; the apostrophe keeps it text.
-    as_text = pl.selectors.string().str.replace(r"^(\s*[=+\-@]|[\t\r])", "'$1")
-    frame.with_columns(as_text).write_csv(file, datetime_format="%Y-%m-%dT%H:%M:%S%.fZ")
+Writer = Callable[[Iterable[pl.DataFrame]], Iterator[bytes]]
 
 
-WRITERS: dict[str, Callable[[pl.DataFrame, io.BytesIO], object]] = {
-    "text/csv": _write_csv,
-    "application/vnd.apache.parquet": pl.DataFrame.write_parquet,
-    "application/x-parquet": pl.DataFrame.write_parquet,
+def _csv(frames: Iterable[pl.DataFrame]) -> Iterator[bytes]:
+    for number, frame in enumerate(frames):
+        # A spreadsheet runs text that starts like a formula; the apostrophe keeps it text.
+        frame = frame.with_columns(pl.selectors.string().str.replace(r"^(\s*[=+\-@]|[\t\r])", "'$1"))
+        yield frame.write_csv(include_header=not number, datetime_format="%Y-%m-%dT%H:%M:%S%.fZ").encode()
+
+
+def _whole(write: Callable[..., object], **options: object) -> Writer:
+    def written(frames: Iterable[pl.DataFrame]) -> Iterator[bytes]:
+        write(pl.concat(frames), file := io.BytesIO(), **options)
+        yield file.getvalue()
+
+    return written
+
+
+WRITERS: dict[str, Writer] = {
+    "text/csv": _csv,
+    "application/vnd.apache.parquet": _whole(pl.DataFrame.write_parquet),
+    "application/x-parquet": _whole(pl.DataFrame.write_parquet),
     # The oldest layout, since many Arrow readers do not know string views.
-    "application/vnd.apache.arrow.stream": lambda frame, file: frame.write_ipc_stream(
-        file, compat_level=pl.CompatLevel.oldest()
-    ),
-    "application/vnd.apache.arrow.file": lambda frame, file: frame.write_ipc(
-        file, compat_level=pl.CompatLevel.oldest()
-    ),
+    "application/vnd.apache.arrow.stream": _whole(pl.DataFrame.write_ipc_stream, compat_level=pl.CompatLevel.oldest()),
+    "application/vnd.apache.arrow.file": _whole(pl.DataFrame.write_ipc, compat_level=pl.CompatLevel.oldest()),
 }
-
-
-def write_table(frame: pl.DataFrame, media_type: str) -> bytes:
-    file = io.BytesIO()
-    WRITERS[media_type](frame, file)
-    return file.getvalue()

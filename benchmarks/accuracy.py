@@ -1,0 +1,14 @@
+"""Every accuracy figure in docs/. Name some studies to run only those."""
+
+import sys
+
+import study_data
+import study_onset
+import study_pca_mix
+import study_simulated
+
+STUDIES = {"data": study_data, "simulated": study_simulated, "pca_mix": study_pca_mix, "onset": study_onset}
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or STUDIES:
+        STUDIES[name].main()
