@@ -26,10 +26,16 @@ ROW = pl.int_range(pl.len())
         ("code", pl.format("SN{}", ROW), "identifier"),
         ("code", pl.format("L{}", ROW // 4), "identifier"),
         ("Lot No.", ROW // 9 + 4711, "identifier"),
+        ("Lot", pl.lit(4711), "identifier"),
+        ("Product lot", pl.lit("L1"), "identifier"),
+        ("Work Order", ROW // 10 * 7, "identifier"),
+        ("Shift", ROW // 4 % 3, "a code"),
+        ("day", pl.format("{}.03.2024", ROW // 3 + 10), "timestamp"),
+        ("day", pl.format("{} Mar", ROW // 3 + 10), "timestamp"),
         ("remark", pl.lit(None), "no values"),
         ("lab", pl.when(ROW % 5 == 0).then(ROW.sin()), "more than half"),
     ],
-    ids=range(13),
+    ids=range(19),
 )
 def test_what_is_no_measurement_is_listed_and_not_monitored(name, column, reason):
     bundle = fitted(NORMAL.with_columns(column.alias(name)).write_csv())

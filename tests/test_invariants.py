@@ -17,13 +17,13 @@ from plants import Plant
 
 PLANT = Plant.random(5, variables=4, parameters=3)
 every_part = pytest.mark.parametrize(
-    "part", [*CHARTS, *DIAGNOSERS, "t2 on subgroups", "cart on subgroups", "cart on mixed", "auto on drift"]
+    "part", [*CHARTS, *DIAGNOSERS, "t2 on subgroups", "cart on subgroups", "cart on mixed"]
 )
 
 
 GROUPED = {"generalized_variance", "stuck", "t2 on subgroups", "cart on subgroups"}
 MIXED = {"levels", "surprisal", "pca_mix", "spe", "cart on mixed"}
-SERIAL = {"dynamic", "auto on drift"}
+SERIAL = {"dynamic", "wander"}
 
 
 def data(part):
@@ -61,7 +61,7 @@ def build(part, change=lambda rows: rows):
         bundle = trained(bundle, faults, method=name)
         assert bundle.model.report.diagnoser.method == name
     else:
-        assert name in bundle.model.report.charts or bundle.model.baseline.drifting
+        assert name in bundle.model.report.charts
     return bundle, new
 
 

@@ -194,3 +194,25 @@ def test_network_attacks_and_machine_failures(shared):
     flagged_share, false_share = detection("machine-failure", categorical=["Measure2", "Measure3"])
     assert flagged_share >= 0.3
     assert false_share <= 0.0055
+
+
+@pytest.mark.parametrize("shape", ["coarse", "lognormal"])
+def test_a_robust_fit_seldom_mistakes_ticks_or_a_tail_for_outliers(shape):
+    random = np.random.default_rng(10)
+
+    def rows(count):
+        return frame(
+            (0.3 * correlated(random, count, 3, 0)).round()
+            if shape == "coarse"
+            else correlated(random, count, 3, 0, shape)
+        )
+
+    assert np.median([signal_rate(fitted(rows(300), robust=True, alpha=0.01), rows(2000)) for _ in range(20)]) < 0.02
+
+
+def test_a_typing_error_does_not_blind_a_short_phase_one():
+    values = correlated(np.random.default_rng(11), 30, 3)
+    values[4, 1] = 9999
+    report = fitted(frame(values)).model.report
+    assert 4 in [outlier.row for outlier in report.phase1.outliers]
+    assert report.variables[1].sd < 2

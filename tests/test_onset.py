@@ -10,7 +10,7 @@ from faultlens.model.bundle import Bundle
 from faultlens.model.file import pack, unpack
 from faultlens.onset.network import binomial_start
 from harness import dated, fitted, trained
-from processes import correlated, frame, stretched
+from processes import autoregressive, correlated, frame, stretched
 
 
 @pytest.fixture(scope="module")
@@ -97,3 +97,48 @@ def test_onset_over_http(client, model):
         assert abs(onset["index"] - 60) <= (40 if "rule" in options else 2)
     single = "/v1/models/melt-spinning/onset?method=anova_nn"
     assert_problem(client.post(single, content=series.write_csv()), 422, "subgroups")
+
+
+@pytest.mark.parametrize("column", ["valve", "total", "tool"])
+def test_a_moved_constant_a_broken_relation_and_a_new_level_are_dated(column):
+    random = np.random.default_rng(7)
+
+    def rows(changed):
+        late = pl.int_range(pl.len()) >= 120
+        return frame(correlated(random, 200, 3)).with_columns(
+            valve=5 + (late & (changed == "valve")),
+            total=pl.col("x1") + pl.col("x2") + (late & (changed == "total")),
+            tool=pl.when(late & (changed == "tool")).then(pl.lit("new")).otherwise(pl.lit("old")),
+        )
+
+    onset = dated(fitted(rows(None)), rows(column))
+    assert onset.index == 120
+    assert onset.variables[0] in ({"total", "x1", "x2"} if column == "total" else {column})
+
+
+def test_a_column_of_times_orders_the_rows_without_being_named():
+    random = np.random.default_rng(8)
+    values = correlated(random, 200, 3)
+    values[150:, 0] += 6
+    rows = frame(values).with_columns(
+        ts=pl.Series([str(datetime(2026, 1, 1) + timedelta(minutes=row)) for row in range(200)])
+    )
+    onset = dated(fitted(frame(correlated(random, 200, 3))), rows.reverse())
+    assert (onset.index, onset.kind) == (49, "mean")
+
+
+@pytest.mark.parametrize("process", ["serial", "lognormal", "dropout"])
+def test_awkward_but_unchanged_subgroups_seldom_get_an_onset(process):
+    random, found = np.random.default_rng(9), []
+
+    def rows(count):
+        shape = "lognormal" if process == "lognormal" else "normal"
+        return frame(
+            autoregressive(random, count, 3, 0.9) if process == "serial" else correlated(random, count, 3, 0, shape)
+        )
+
+    for _ in range(20):
+        bundle = fitted(rows(600 if process == "serial" else 300), subgroup_size=5)
+        present = (pl.int_range(pl.len()) < 250) | (process != "dropout")
+        found += [dated(bundle, rows(500).with_columns(x1=pl.when(present).then("x1"))) is not None for _ in range(4)]
+    assert np.mean(found) <= 0.08

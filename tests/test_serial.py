@@ -8,7 +8,7 @@ import pytest
 
 import real_data
 from checks import assert_same, warnings_of
-from harness import evaluated, fitted, scored, signal_rate, trained, verdicts
+from harness import dated, evaluated, fitted, scored, signal_rate, trained, verdicts
 from processes import autoregressive, correlated, frame
 
 
@@ -136,3 +136,15 @@ def test_hydraulic_rig(shared):
     bundle, figures = real_data.diagnosis("hydraulic")
     assert bundle.model.report.diagnoser.method == "per_parameter"
     assert figures.detection.detection_rate * figures.diagnosis.accuracy >= 0.9
+
+
+def test_a_drifting_column_far_from_where_it_was_signals_on_a_lone_row_and_is_dated():
+    random = np.random.default_rng(7)
+    values = correlated(random, 600, 3, 0) + np.linspace(0, 7, 600)[:, None] * [1, 0, 0]
+    bundle = fitted(frame(values[:500]))
+    assert bundle.model.baseline.drifting
+    (verdict,) = verdicts(bundle, frame(np.array([[1000.0, 0, 0]])))
+    assert (verdict["status"], verdict["summary"]) == ("out_of_control", "x1 is high.")
+    values[550:, 0] += 20
+    onset = dated(bundle, frame(values[500:]))
+    assert (onset.index, onset.variables) == (50, ["x1"])

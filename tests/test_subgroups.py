@@ -197,3 +197,30 @@ def test_subgroups_are_diagnosed():
 def test_options_that_do_not_fit_are_refused(options, message):
     with pytest.raises(BadInputError, match=message):
         fitted(frame(correlated(np.random.default_rng(11), 120, 3)), **options)
+
+
+@pytest.mark.parametrize("shape", ["t5", "lognormal", "coarse"])
+def test_sixty_subgroups_of_non_normal_rows_do_not_flood(shape):
+    random = np.random.default_rng(12)
+
+    def rows(count):
+        values = correlated(random, 5 * count, 3, 0, "normal" if shape == "coarse" else shape)
+        return frame(values).with_columns(x1=(0.3 * pl.col("x1")).round() if shape == "coarse" else "x1")
+
+    assert np.mean([signal_rate(fitted(rows(60), subgroup_size=5, alpha=0.01), rows(1000)) for _ in range(30)]) < 0.02
+
+
+def test_one_wild_value_does_not_blind_a_subgroup_model():
+    random = np.random.default_rng(13)
+    values = correlated(random, 300, 3)
+    values[50, 0] = 9999
+    bundle = fitted(frame(values), subgroup_size=5)
+    assert 50 in [outlier.row for outlier in bundle.model.report.phase1.outliers]
+    assert signal_rate(bundle, frame(correlated(random, 100, 3) + np.array([4, 0, 0]))) == 1
+    assert "masked_outliers" in warnings_of(fitted(frame(values), subgroup_size=5, chart=["t2"]))
+
+
+def test_a_column_that_changes_only_between_subgroups_is_listed():
+    rows = grouped(np.random.default_rng(14), [4] * 30).with_columns(moisture=pl.col("lot").sin())
+    ignored = fitted(rows, subgroup="lot").model.report.ignored
+    assert (ignored[-1].name, ignored[-1].reason) == ("moisture", "never varies within a subgroup")

@@ -101,6 +101,9 @@ FORMS = {
     "trailing separators on rows only": lambda rows: text(rows, end=",\n").replace(",\n", "\n", 1),
     "repeated header": lambda rows: with_line(text(rows), max(len(rows) - 2, 1), ",".join(rows.columns)),
     "total": lambda rows: text(rows.select(pl.format("L{}", pl.int_range(pl.len())), pl.all())) + "Total,1,2,3,4\n",
+    "specification limits": lambda rows: with_line(
+        text(rows.select(pl.format("L{}", pl.int_range(pl.len())), pl.all())), 1, "USL,9,9,9,9\nLSL,1,1,1,1"
+    ),
     "quoted numbers": lambda rows: text(rows, ",", lambda value: f'"{value}"'),
     "spaces after separators": lambda rows: text(rows, ", ", lambda value: f'"{value}"'),
     "padded cells": lambda rows: text(rows, ",", lambda value: f" {value} "),
@@ -195,6 +198,7 @@ def test_how_cells_are_read(content, options, expected):
         ("a,b\n" + "1,2\n" * 300 + "12abc,2\n", "Line 302, column 'a'"),
         ('a,b\n1,"x\n2,y\n3,z\n', "Line 2.*never closes"),
         ("a,b\nflow rate,head\n1,2\n3,4\n", "header_line=N"),
+        ("Machine,M12\na,b\n1,2\n3,4\n", "header_line=N"),
         ("a,b\n12.5 mm,1\n", "'12.5 mm' is not a number"),
         (workbook({"one": [["a"], [1]], "two": [["a"], [2]]}), "'one', 'two'.*sheet=NAME"),
         (workbook({"one": [["a"], [1], [], ["x"], [2], [3]]}), "Line 4, column 'a'"),
@@ -202,7 +206,7 @@ def test_how_cells_are_read(content, options, expected):
         (binary(NORMAL, "write_parquet")[:-50], "Parquet file is damaged"),
         (gzip.compress(b"a\n1\n")[:-5], "gzip"),
     ],
-    ids=range(19),
+    ids=range(20),
 )
 def test_what_is_ambiguous_or_broken_is_refused(content, message):
     with pytest.raises(BadInputError, match=message):

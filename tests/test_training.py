@@ -130,3 +130,8 @@ def test_evaluation_counts(two):
     assert diagnosis.accuracy == 4 / 7
     assert {size: entry.accuracy for size, entry in diagnosis.by_fault_count.items()} == {"1": 1, "2": 0}
     assert sum(cell.rows for cell in diagnosis.confusion) == 7
+
+
+def test_a_setting_that_is_read_back_may_wander():
+    rows = NORMAL.with_columns(speed=699 + pl.int_range(pl.len()) % 3)
+    assert fitted(rows, parameters=["speed"]).model.report.rows == 27

@@ -11,11 +11,14 @@ from faultlens.charts.chart import PhaseOne, Request
 from faultlens.charts.estimate import estimate_baseline
 from faultlens.charts.held_out import steps_of, trimmed
 from faultlens.charts.levels import level_shares
-from faultlens.charts.outliers import ROWS_A_VARIABLE, can_screen, screen
+from faultlens.charts.outliers import ROWS_A_VARIABLE, Screen, can_screen, screen
 from faultlens.charts.registry import AnyChart
-from faultlens.charts.rows import Rows, Sample, follow_runs, group_means, make_rows
+from faultlens.charts.rows import Rows, Sample, follow_runs, group_means, group_sums, make_rows
 from faultlens.charts.selection import choose_charts, fit_charts
+from faultlens.charts.wander import RANGES
 from faultlens.errors import BadInputError, Notice, quote_all
+
+_BLINDING = 25.0  # outliers that multiply a variance by this
 
 
 class Design(NamedTuple):
@@ -51,42 +54,68 @@ def _estimate(
     return PhaseOne(rows, request, [], shrunk_t2), order
 
 
+def _screen(rows: Rows, request: Request) -> Screen | None:
+    """Of subgroups, the rows are screened, and a subgroup is an outlier if it holds one."""
+    groups = rows.subgroups
+    points = (
+        rows if groups is None else make_rows(replace(rows.baseline, group_size=0), Sample.of(groups.values))
+    ).completed()
+    if not can_screen(points):
+        if request.robust:
+            raise BadInputError(
+                f"robust=true needs at least {ROWS_A_VARIABLE} rows for each variable, 15 in all, and at most 100 "
+                f"variables; here there are {len(points)} for {points.shape[1]}. Send more, or use `exclude`."
+            )
+        return None
+    found = screen(points)
+    return (
+        found
+        if groups is None
+        else found._replace(outliers=group_sums(found.outliers.astype(np.float64), groups.sizes) > 0)
+    )
+
+
 def _outliers(sample: Sample, levels: list[int], phase1: PhaseOne) -> tuple[Bools, list[Notice]]:
     """The rows to set aside. Unasked, only those that stand apart from an otherwise textbook process."""
     request, rows = phase1.request, phase1.rows
     count, nothing = len(rows.runs), np.zeros(len(rows.runs), np.bool_)
-    if request.robust is False or (rows.subgroups is not None and not request.robust):
+    found = None if request.robust is False else _screen(rows, request)
+    if found is None or not found.outliers.any() or (~found.outliers).sum() < max(2, count / 4):
         return nothing, []
-    points = rows.completed()
-    if not can_screen(points):
-        if request.robust:
-            raise BadInputError(
-                f"robust=true needs at least {ROWS_A_VARIABLE} rows or subgroups for each variable, 15 in all, and at "
-                f"most 100 variables; here there are {count} for {points.shape[1]}. Send more, or use `exclude`."
-            )
-        return nothing, []
-    outliers, stand_apart, by_distance, masked = screen(points)
-    found = f"{outliers.sum()} of {count} Phase-I {'rows' if rows.subgroups is None else 'subgroups'}"
+    share = f"{found.outliers.sum()} of {count} Phase-I {'rows' if rows.subgroups is None else 'subgroups'}"
+    automatic = request.limit_method == "auto"
     if request.robust:
-        return outliers, [Notice("outliers_set_aside", f"{found} were outliers and were left out.")] * bool(
-            outliers.any()
-        )
-    chosen_here = not request.charts and request.limit_method == "auto"
-    # In a short Phase I, outliers that the review lists anyway are the user's to exclude.
-    if chosen_here and stand_apart and ((masked and by_distance) or count >= traits.FEWEST_FOR_SHAPE):
-        rest = _estimate(sample.take(np.flatnonzero(~outliers)), levels, request)[0].rows
-        if rest.baseline.free == rows.baseline.free and not (
-            traits.non_normality(rest) or traits.serial_correlation(rest)
+        if automatic and not found.stand_apart and traits.non_normality(rows) and found.outliers.mean() > 0.03:
+            detail = f"{share} are far from the bulk, but form its tail. They were kept, and the limits allow for them."
+            return nothing, [Notice("heavy_tails", detail)]
+        return found.outliers, [Notice("outliers_set_aside", f"{share} were outliers and were left out.")]
+
+    # In a short Phase I, mild outliers that the review lists anyway are the user's to exclude.
+    blinding = found.by_distance and (found.masked or found.inflation > _BLINDING)
+    if (
+        automatic
+        and not request.charts
+        and found.stand_apart
+        and (blinding or len(sample.runs) >= traits.FEWEST_FOR_SHAPE)
+    ):
+        rest = _estimate(sample.take(np.flatnonzero(~found.outliers)), levels, request)[0].rows
+        plain = not (traits.non_normality(rest) or traits.serial_correlation(rest))
+        # Only single rows have a trimmed estimate to fall back on.
+        if rest.baseline.free == rows.baseline.free and (
+            plain or (rest.subgroups and blinding and found.outliers.mean() < 0.1)
         ):
             detail = (
-                f"{found} stand apart from the rest, and would have masked faults. They were left out, and are under "
+                f"{share} stand apart from the rest, and would have masked faults. They were left out, and are under "
                 "phase1.outliers. If they are normal running, refit with robust=false, or fit each kind its own model."
             )
-            return outliers, [Notice("masked_outliers" if masked else "outliers_set_aside", detail)]
-    if masked and (stand_apart or outliers.mean() > 0.35):
+            return found.outliers, [Notice("masked_outliers" if found.masked else "outliers_set_aside", detail)]
+    is_trimmed = automatic and rows.subgroups is None and count >= traits.FEWEST_FOR_SHAPE
+    if (found.masked or (found.inflation > 4 and not is_trimmed)) and (
+        found.stand_apart or found.outliers.mean() > 0.35
+    ):
         detail = (
-            f"{found} lie far from the bulk, and mask each other. They were kept, which makes the chart less "
-            "sensitive. If they were not normal running, refit with robust=true."
+            f"{share} lie far from the bulk. They were kept, so they may mask each other and faults. "
+            "If they were not normal running, refit with robust=true."
         )
         return nothing, [Notice("masked_outliers", detail)]
     return nothing, []
@@ -105,7 +134,7 @@ def _oddity(phase1: PhaseOne) -> str | None:
     rows = phase1.rows
     if rows.subgroups is not None and len(rows.runs) >= 15 and traits.varies_between_subgroups(rows):
         return "subgroup means differ more than the rows within a subgroup explain"
-    return traits.non_normality(rows) if len(rows.runs) >= traits.FEWEST_FOR_SHAPE else None
+    return traits.non_normality(rows) if rows.baseline.rows >= traits.FEWEST_FOR_SHAPE else None
 
 
 def design(sample: Sample, names: list[str], levels: list[int], request: Request) -> Design:
@@ -128,7 +157,10 @@ def design(sample: Sample, names: list[str], levels: list[int], request: Request
             if drifters:
                 detail = f"{quote_all(drifters, 30)} drifted in Phase I. Each is charted as its change from row to row"
                 notices.append(
-                    Notice("drift", f"{detail}, so a jump signals, and a slow creep or a lone row's level does not.")
+                    Notice(
+                        "drift",
+                        f"{detail}, so a jump signals; its level only {RANGES:g} ranges away.",
+                    )
                 )
         advice = (
             "Limits come from held-out stretches."
@@ -143,7 +175,7 @@ def design(sample: Sample, names: list[str], levels: list[int], request: Request
             notices.append(
                 Notice("non_normal", f"{choices[0]} False alarms may not match alpha; limit_method=auto allows for it.")
             )
-    elif len(phase1.rows.runs) >= traits.FEWEST_FOR_SHAPE:
+    elif phase1.rows.baseline.rows >= traits.FEWEST_FOR_SHAPE:
         choices.append("The numbers look normal and independent, so exact limits apply.")
     else:
         choices.append("Phase I is too short to show its own tails, so the numbers are taken as normal.")
@@ -158,7 +190,9 @@ def design(sample: Sample, names: list[str], levels: list[int], request: Request
     count = len(phase1.rows.runs)
     if (phase1.folds or request.limit_method == "kde") and count * request.alpha < (10 if correlation else 3):
         needed = int(np.ceil((10 if correlation else 3) / request.alpha))
-        detail = f"Phase I is too short for alpha {request.alpha:g}: it has {count} rows and needs about {needed:,}."
+        detail = (
+            f"Phase I is too short for alpha {request.alpha:g}: it has {count} verdicts and needs about {needed:,}."
+        )
         notices.append(
             Notice("short_phase1", f"{detail} False alarms may differ from alpha by a factor of two or more.")
         )

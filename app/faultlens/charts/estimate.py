@@ -133,10 +133,10 @@ def estimate_baseline(values: Floats, alpha: float, means: int = 1) -> Estimate:
     return Estimate(baseline, order, held_out)
 
 
-def gauge_steps(deviations: Floats) -> Floats:
+def gauge_steps(deviations: Floats, largest: float = 1) -> Floats:
     """The smallest difference that each column shows."""
     steps = np.diff(np.sort(deviations[:20_000], axis=0), axis=0)
-    return np.asarray(np.fmin.reduce(np.where(steps > 1e-7, steps, np.nan), axis=0, initial=1))
+    return np.asarray(np.fmin.reduce(np.where(steps > 1e-7, steps, np.nan), axis=0, initial=largest))
 
 
 def reshaped(baseline: Baseline, deviations: Floats, steps: Floats) -> Baseline:

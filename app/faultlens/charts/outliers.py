@@ -8,6 +8,7 @@ from scipy import special
 
 from faultlens.arrays import BLOCK_ROWS, Bools, Floats
 from faultlens.charts.covariance import moments, whitening_of
+from faultlens.charts.estimate import gauge_steps
 from faultlens.charts.limits import hotelling_limits
 
 SEARCH_ROWS = 4000
@@ -37,6 +38,7 @@ class Screen(NamedTuple):
     stand_apart: bool  # they are a thing of their own, not the far end of a heavy tail
     by_distance: bool  # distance alone shows them, without the weaker evidence of two groups
     masked: bool  # the plain estimate would pass many of them
+    inflation: float  # of the plain estimate's variance, in the direction where they matter most
 
 
 def _shape(points: Floats, cut_share: float = 0) -> Shape:
@@ -111,6 +113,9 @@ def can_screen(points: Floats) -> bool:
 def screen(points: Floats) -> Screen:
     """`points` are complete rows in sd. The tightest shape that holds at least half of them is the process."""
     count, step = len(points), 1 + len(points) // SEARCH_ROWS
+    # The ticks of a coarse gauge would each look like a tight group, so they are spread over their width.
+    if (coarse := (steps := gauge_steps(points, largest=10)) > 0.2).any():
+        points = points + coarse * steps * np.random.default_rng(0).uniform(-0.5, 0.5, points.shape)
     some = points[np.sort(np.random.default_rng(0).choice(count, count // step, replace=False))]
     starts = list(_starts(some))
     shapes = [_settle(some, start) for start in starts]
@@ -137,6 +142,6 @@ def screen(points: Floats) -> Screen:
     stand_apart = bool(gross.any() and shoulder - usual - 2 * np.sqrt(usual) <= 0.3 * gross.sum())
     plain = _shape(points)
     exposed = plain.distances(points[gross]) > min(special.chdtri(points.shape[1], 0.0027), 0.5 * count)
-    return Screen(
-        outliers, stand_apart, bool((distances[gross] > far).all()), bool(gross.sum() > 1 and exposed.mean() < 0.7)
-    )
+    inflation = np.linalg.norm(shape.whitening @ np.linalg.inv(plain.whitening), 2) ** 2 if gross.any() else 1
+    masked = bool(gross.sum() > 1 and exposed.mean() < 0.7)
+    return Screen(outliers, stand_apart, bool((distances[gross] > far).all()), masked, float(inflation))

@@ -12,11 +12,12 @@ from faultlens.charts.spread import Spread
 from faultlens.charts.stuck import Stuck
 from faultlens.charts.surprisal import Levels, Surprisal
 from faultlens.charts.t2 import HotellingT2
+from faultlens.charts.wander import Wander
 
 # A user may ask for these by name.
 NamedChart = HotellingT2 | PcaMix | SquaredPredictionError | Surprisal | Mewma | Ewma | Spread | GeneralizedVariance
 # These join by themselves where the columns call for them.
-AnyChart = NamedChart | Relations | Levels | Stuck
+AnyChart = NamedChart | Relations | Levels | Stuck | Wander
 
 CHARTS: dict[str, type[Chart]] = {chart.name: chart for chart in get_args(AnyChart)}
 NAMED_CHARTS: tuple[str, ...] = tuple(chart.name for chart in get_args(NamedChart))

@@ -19,6 +19,11 @@ class Sample(NamedTuple):
     runs: Ints  # each row's line in a memory
     sizes: Ints | None = None  # of the subgroups
 
+    @classmethod
+    def of(cls, values: Floats, sizes: Ints | None = None) -> "Sample":
+        """Numbers alone, in one run."""
+        return cls(values, np.empty((len(values), 0), np.int64), np.zeros(len(values), np.int64), sizes)
+
     def take(self, units: Ints) -> "Sample":
         """Some of the rows, or of the subgroups; `units` ascends."""
         if self.sizes is None:

@@ -72,7 +72,11 @@ def fit_charts(phase1: PhaseOne, parts: dict[str, float], textbook: bool) -> tup
 
     helpers = [
         CHARTS[name].prepare(rows, phase1)
-        for name, needed in (("relations", baseline.free < baseline.size), ("stuck", baseline.group_size))
+        for name, needed in (
+            ("relations", baseline.free < baseline.size),
+            ("stuck", baseline.group_size),
+            ("wander", baseline.drifting),
+        )
         if needed
     ]
     if baseline.level_shares and "surprisal" not in parts:

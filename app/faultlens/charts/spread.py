@@ -17,6 +17,7 @@ from faultlens.charts.rows import Rows, group_sums
 from faultlens.charts.smoothing import smooth
 
 SUBGROUP_SMOOTHING, ROW_SMOOTHING = 0.1, 0.05
+HEAVY_TAILS = 30.0  # degrees of freedom
 CEILING = 2.5  # times the limit
 
 
@@ -56,48 +57,65 @@ class Spread(Chart, frozen=True, kw_only=True, tag="spread"):
 
     smoothing: float
     variables: int
-    # Where the limit is not from theory: the rows' tails, and each score's own mean and sd in Phase I.
+    # Unless the rows are plainly normal: their tails, and each score's own mean and sd in Phase I.
     tails: float | None
     centers: Floats
     scales: Floats
+    skews: Floats
+    error: float  # Phase I's own, which shifts every score alike; as a share of the average's variance
+    doubt: float  # the relative variance of the scores' estimated sd
 
     @classmethod
     def prepare(cls, rows: Rows, phase1: PhaseOne) -> Self:
         usual = SUBGROUP_SMOOTHING if rows.baseline.group_size else ROW_SMOOTHING
-        width, tails = rows.baseline.free, tail_freedom(rows) if phase1.folds else None
-        centers, scales = np.zeros(width), np.ones(width)
+        baseline, weight = rows.baseline, phase1.request.smoothing or usual
+        spare, freedom = max(baseline.freedom - baseline.free - 3, 1), max(baseline.group_size - 1, 1)
+        inflation, found = np.diag(baseline.precision), tail_freedom(rows)
+        # Tails too mild to fail a test of normality can still swamp a squared score.
+        tails = found if phase1.folds or (found < HEAVY_TAILS and len(rows.runs) >= 15) else None
+        # On normal rows a score is a·χ² − b·χ².
+        centers, scales = np.zeros(baseline.free), np.ones(baseline.free)
+        skews, doubt = (6 * inflation + 2) / (1 + inflation) ** 1.5 / np.sqrt(freedom), baseline.freedom / spare - 1
         if tails:
             scores = np.ma.masked_invalid(scale_scores(rows, tails)[rows.scorable])
             centers, scales = scores.mean(axis=0).filled(0), scores.std(axis=0).filled(1).clip(0.1)
+            skews = np.maximum((((scores - centers) / scales) ** 3).mean(axis=0).filled(0), 0.5)
+            # Fitted rows score lower than new ones will.
+            centers += np.sqrt(freedom / (1 + inflation)) * min((baseline.free + 1) / baseline.freedom, 1)
+            doubt += 10 / len(scores)
         return cls(
-            smoothing=phase1.request.smoothing or usual, variables=width, tails=tails, centers=centers, scales=scales
+            smoothing=weight,
+            variables=baseline.free,
+            tails=tails,
+            centers=centers,
+            scales=scales,
+            skews=skews,
+            error=freedom / spare * (2 - weight) / weight,
+            doubt=doubt,
         )
 
-    def with_limit(self, limit: float, alpha: float, basis: str) -> Self:
-        return super().with_limit(max(limit, 0.1), alpha, f"Smoothing {self.smoothing:g}; {basis}")
-
-    def with_exact_limit(self, phase1: PhaseOne, alpha: float) -> Self | None:
-        """A score is a·χ² − b·χ², so its average has known moments; a gamma with the first three gives the tail."""
-        baseline, weight = phase1.rows.baseline, self.smoothing
-        spare, freedom = baseline.freedom - baseline.free - 3, max(baseline.group_size - 1, 1)
-        if baseline.shrunk or spare < 5 or self.tails:
-            return None
-        inflation = np.diag(baseline.precision)
-        skew = (6 * inflation + 2) / (1 + inflation) ** 1.5 / np.sqrt(freedom)
-        # Phase I's own error shifts every score alike, and stretches them.
-        error = freedom / spare * (2 - weight) / weight
-        variance = (1 + error) * baseline.freedom / spare
-        third = skew * (weight**3 / (1 - (1 - weight) ** 3)) / (weight / (2 - weight)) ** 1.5
-        third = third + (3 * error * np.sqrt(1 + error) + 2 * error**1.5) * np.sqrt(2 / spare)
-        shape = 4 * (1 + error) ** 3 / third**2
+    def _gamma_limit(self, alpha: float) -> float:
+        """A gamma with the first three moments of each score's average gives its tail."""
+        weight, error = self.smoothing, self.error
+        third = self.skews * (weight**3 / (1 - (1 - weight) ** 3)) / (weight / (2 - weight)) ** 1.5
+        third += (3 * error * np.sqrt(1 + error) + 2 * error**1.5) * np.sqrt(2 * self.doubt / (self.variables + 3))
+        shape, variance = 4 * (1 + error) ** 3 / third**2, (1 + error) * (1 + self.doubt)
 
         def excess(limit: float) -> float:
             return float(special.gammaincc(shape, shape + limit * np.sqrt(shape / variance)).sum() - alpha)
 
-        limit = optimize.brentq(excess, 0, 1e4) if excess(0) > 0 else 0
-        return self.with_limit(
-            limit, alpha, f"gamma tail of each score's average, {baseline.freedom:.8g} degrees of freedom"
-        )
+        return float(optimize.brentq(excess, 0, 1e9)) if excess(0) > 0 else 0.1
+
+    def with_limit(self, limit: float, alpha: float, basis: str) -> Self:
+        """A short Phase I holds few excursions of its own, so the gamma tail is a floor."""
+        if (floor := self._gamma_limit(alpha)) > limit:
+            limit, basis = floor, "gamma tail of each score's average"
+        return super().with_limit(limit, alpha, f"Smoothing {self.smoothing:g}; {basis}")
+
+    def with_exact_limit(self, phase1: PhaseOne, alpha: float) -> Self | None:
+        baseline = phase1.rows.baseline
+        usable = not baseline.shrunk and baseline.freedom >= baseline.free + 8
+        return self.with_limit(0, alpha, "") if usable else None
 
     @property
     def memory_size(self) -> int:

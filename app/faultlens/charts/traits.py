@@ -9,6 +9,7 @@ from faultlens.charts.sweep import t2_values
 
 FEWEST_FOR_SHAPE = 100  # with fewer rows, their own tail is a worse guide than the normal one
 FEWEST_FOR_MEMORY = 50
+FEWEST_FOR_DRIFT = 200  # over fewer rows, a steady but slow process looks the same
 _ENOUGH = 50_000
 _TEST_LEVEL = 0.001
 
@@ -82,7 +83,7 @@ def drifting_variables(rows: Rows) -> Ints:
     (columns, runs), (z, _) = by_run(completed, rows.runs), by_run(rows.baseline.z(completed), rows.runs)
     sizes = np.unique(runs, return_counts=True)[1]
     length = float(sizes @ sizes / sizes.sum())
-    if length < FEWEST_FOR_MEMORY:
+    if length < FEWEST_FOR_MEMORY or len(runs) < FEWEST_FOR_DRIFT:
         return np.empty(0, np.int64)
     columns, z = (part - np.repeat(group_means(part, sizes), sizes, axis=0) for part in (columns, z))
 
@@ -95,6 +96,6 @@ def drifting_variables(rows: Rows) -> Ints:
     own = autocorrelation(z, runs, 1).clip(0, 0.999)
     by_chance = (1 + own) / (1 - own) * special.chdtri(4 * len(sizes), 0.002) / len(runs)
     unsettled = (
-        (length * (1 - decay) < 30) | (between > by_chance) | (length * (1 - decay) < 0.45 * length * (1 - lag_one))
+        (length * (1 - decay) < 15) | (between > by_chance) | (length * (1 - decay) < 0.45 * length * (1 - lag_one))
     )
     return np.flatnonzero((lag_one > 0.6) & (length * (1 - decay) < 80) & unsettled & (between > 0.08))

@@ -9,11 +9,19 @@ from faultlens.errors import Notice
 from faultlens.model.labelled import Upload
 from faultlens.model.model import Model
 from faultlens.model.named_rows import NamedRows
+from faultlens.model.options import FitOptions
+from faultlens.tables.table import Table
 
 
 class PhaseOneRows(Struct, frozen=True):
     rows: NamedRows
     options: dict[str, Any]  # enough to fit them again
+
+    def __post_init__(self) -> None:
+        FitOptions(**self.options)
+
+    def table(self) -> Table:
+        return self.rows.table(FitOptions(**self.options))
 
 
 class LabelledRows(Struct, frozen=True):

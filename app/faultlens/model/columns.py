@@ -90,7 +90,12 @@ def choose_columns(table: Table, options: FitOptions, settings: list[str], kept:
             if (reason := _why_no_categories(options) or _too_sparse(name, present, kept, name in asked)) is None:
                 categories[name] = texts
         elif reason is None:
-            values = table.numbers((name,))[:, 0]
+            try:
+                values = table.numbers((name,))[:, 0]
+            except BadInputError as error:
+                raise BadInputError(
+                    f"{error} If the column is no measurement, name it in `categorical` or `ignore`."
+                ) from None
             reason = _too_sparse(name, int((~np.isnan(values) & kept).sum()), kept, name in asked)
             if (reason := reason or (None if name in asked else not_a_measurement(name, values))) is None:
                 numbers[name] = values

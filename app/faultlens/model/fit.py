@@ -19,7 +19,7 @@ from faultlens.model.intake import Binding, Intake
 from faultlens.model.model import Model
 from faultlens.model.named_rows import NamedRows
 from faultlens.model.options import FitOptions, RoleOptions
-from faultlens.model.report import ChartLimit, Report, Setting, Variable
+from faultlens.model.report import ChartLimit, Ignored, Report, Setting, Variable
 from faultlens.model.review import fit_notices, review_rows
 from faultlens.model.sheet import departures, resolve_settings
 from faultlens.names import key
@@ -207,21 +207,7 @@ def fit(table: Table, options: FitOptions) -> Bundle:
     sample, units = intake.sample, np.arange(len(intake.sample.runs))
     if grouped:
         if steady := _steady_within_subgroups(intake, binding):
-            bundle = fit(
-                table,
-                options.model_copy(
-                    update={
-                        "ignore": (*options.ignore, *steady),
-                        "variables": tuple(set(options.variables) - set(steady)),
-                    }
-                ),
-            )
-            return bundle.with_warnings(
-                Notice(
-                    "steady_within_subgroups",
-                    f"{quote_all(steady)} never vary within a subgroup, and are not monitored.",
-                )
-            )
+            return _fit_without(table, options, steady, "never varies within a subgroup", columns)
         units, incomplete = _whole_subgroups(table, intake, binding, excluded)
         sample, notices = _without_empty_rows(sample.take(units)), notices + incomplete
 
@@ -250,6 +236,15 @@ def fit(table: Table, options: FitOptions) -> Bundle:
         warnings=(*notices, *designed.notices, *fit_notices(designed.phase1, binding.numbers, review, options.alpha)),
     )
     return Bundle(Model(binding, baseline, charts, options.ram, report), stored, LabelledRows())
+
+
+def _fit_without(table: Table, options: FitOptions, names: list[str], reason: str, columns: Columns) -> Bundle:
+    if set(names) >= set(columns.numbers):
+        raise BadInputError(f"Every column {reason}. Check the subgroup option, or leave it out.")
+    variables = tuple(name for name in columns.monitored if name not in names)
+    bundle = fit(table, options.model_copy(update={"variables": variables}))
+    report = replace(bundle.model.report, ignored=(*columns.ignored, *(Ignored(name, reason) for name in names)))
+    return replace(bundle, model=replace(bundle.model, report=report))
 
 
 def _without_empty_rows(sample: Sample) -> Sample:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from faultlens.arrays import Floats, require, side_by_side
 from faultlens.names import key
 from faultlens.tables.cells import as_text
+from faultlens.tables.options import ReadOptions
 from faultlens.tables.table import FrameTable, Source, Table
 
 Texts = tuple[str | None, ...]
@@ -55,7 +56,7 @@ class NamedRows(Struct, frozen=True):
         texts = {name: tuple(column[row] for row in rows) for name, column in self.texts.items()}
         return NamedRows(self.names, self.values[rows], texts)
 
-    def table(self) -> Table:
+    def table(self, options: ReadOptions) -> Table:
         texts = {name: pl.Series(column, dtype=pl.String) for name, column in self.texts.items()}
         frame = pl.DataFrame(self.columns() | texts)
-        return FrameTable(tuple(frame.columns), frame, Source())
+        return FrameTable(tuple(frame.columns), frame, Source(options))

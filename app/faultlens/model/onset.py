@@ -14,9 +14,12 @@ from faultlens.model.bundle import Bundle, PhaseOneRows
 from faultlens.model.labelled import read_labels
 from faultlens.model.model import Model
 from faultlens.model.options import OnsetOptions, RoleOptions, TrainOptions
+from faultlens.names import key
+from faultlens.onset.abrupt import first_break
 from faultlens.onset.nature import Kind, nature_of_change
 from faultlens.onset.network import Network, NetworkReport, binomial_start, consult, fit_networks
 from faultlens.onset.scan import scan, summarise
+from faultlens.tables.roles import is_time_name, survey
 from faultlens.tables.table import Table
 
 _REFERENCE_ROWS = 50_000
@@ -42,10 +45,9 @@ class Dated(Struct):
 
 
 def phase_one_rows(model: Model, stored: PhaseOneRows) -> Rows:
-    table = stored.rows.table()
+    table = stored.table()
     kept = np.setdiff1d(np.arange(table.height), model.report.phase1.excluded)[-_REFERENCE_ROWS:]
-    binding = replace(model.binding, roles=replace(model.binding.roles, time=None))
-    return make_rows(model.baseline, binding.read(table, RoleOptions(), {}, True, kept=kept).sample)
+    return make_rows(model.baseline, model.binding.read(table, RoleOptions(), {}, True, kept=kept).sample)
 
 
 def _fit_networks(model: Model, stored: PhaseOneRows, shifted: Rows | None) -> tuple[Network, ...]:
@@ -81,6 +83,22 @@ def train_network(bundle: Bundle, table: Table | None, options: TrainOptions) ->
     )
 
 
+def _with_time(model: Model, table: Table, options: OnsetOptions, warnings: list[Notice]) -> OnsetOptions:
+    """Order matters here even where it does not to the charts, so a table's only column of times is used."""
+    if model.binding.role_column(table, "time", options):
+        return options
+    others = [
+        name for name in table.names if table.names.count(name) == 1 and key(name) not in set(map(key, model.variables))
+    ]
+    stamps = [name for name in others if is_time_name(name) or survey(table, name) == "time"]
+    try:
+        if len(stamps) == 1 and table.times(stamps[0], model.binding.date_order):
+            return options.model_copy(update={"time": stamps[0]})
+    except BadInputError as error:
+        warnings.append(Notice("time_not_used", f"The rows were taken in the table's order. {error}"))
+    return options
+
+
 def find_onset(
     model: Model, stored: PhaseOneRows, table: Table, options: OnsetOptions, name: str, version: int
 ) -> Dated:
@@ -88,7 +106,8 @@ def find_onset(
         raise BadInputError("rule=binomial applies to the network's calls. Add method=anova_nn, or leave the rule out.")
     networks = (model.networks or _fit_networks(model, stored, None)) if options.method == "anova_nn" else ()
     network = networks[0] if networks else None
-    intake, warnings = model.binding.read(table, options, {}, True), list(table.source.notices)
+    warnings = list(table.source.notices)
+    intake = model.binding.read(table, _with_time(model, table, options, warnings), {}, True)
     sample = intake.sample
     runs = sample.runs if sample.sizes is None else sample.runs[np.cumsum(sample.sizes) - 1]
     units = np.flatnonzero(runs == runs[-1])
@@ -100,15 +119,23 @@ def find_onset(
     if not rows.scorable.any():
         raise BadInputError("No row or subgroup has enough values to be judged. Check for missing values.")
 
-    found, onset = scan(rows, phase_one_rows(model, stored)), None
+    phase1, onset = phase_one_rows(model, stored), None
+    statistical = [chart for chart in model.charts if chart.alpha and chart.name != "levels"]
+    found, broken = scan(rows, phase1, all(chart.exact for chart in statistical)), first_break(rows, phase1)
     # A signal on the last verdict is rare enough by chance to vouch for a change.
-    if found.changed or (model.report.alpha <= 0.02 and verdicts.signals[rows.scorable][-1]):
+    vouched = model.report.alpha <= 0.02 and any(
+        verdicts.charts[c.name].signals()[rows.scorable][-1] for c in statistical
+    )
+    if broken or found.changed or vouched:
         start, low, high = summarise(found.posterior)
         if network and rows.subgroups:
             network, log_odds, posterior = consult(networks, rows.subgroups)
             start, low, high = summarise(posterior)
             start = binomial_start(log_odds, network.report.test_accuracy) if options.rule == "binomial" else start
         kind, variables = nature_of_change(rows, start, found)
+        if broken and not (found.changed and high < broken.start):
+            kind, variables = "mean", broken.variables
+            start = low = high = broken.start
         first_rows = np.arange(len(runs)) if intake.rows is None else intake.rows
         places = np.argsort(np.argsort(first_rows))[units]
         span, row = places[min(low, start) : max(high, start) + 1], first_rows[units[start]]

@@ -46,8 +46,10 @@ def resolve_settings(
         elif len(values):
             nominal = float(np.quantile(values, 0.5, method="nearest"))
             # A set point repeats exactly; a value read back from the machine wanders a little.
-            wanders = len(np.unique(values)) > 5
-            tolerance = 7 * float(np.median(np.abs(values - nominal))) if wanders else 0
+            offsets = np.abs(values - nominal)
+            tolerance = 1.5 * float(offsets[offsets < 0.01 * abs(nominal)].max(initial=0))
+            if len(np.unique(values)) > 5:
+                tolerance = max(tolerance, 7 * float(np.median(offsets)))
         elif at in stated:
             nominal, tolerance = 0, 0
         else:

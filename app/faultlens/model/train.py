@@ -92,7 +92,7 @@ def _with_settings(bundle: Bundle, settings: tuple[Setting, ...]) -> Bundle:
             raise BadInputError("`parameters` names every monitored column. Name only the machine's settings.")
         categorical = [category.name for category in model.binding.categories if category.name in variables]
         bundle = fit(
-            bundle.phase1.rows.table(),
+            bundle.phase1.table(),
             FitOptions(**bundle.phase1.options | {"variables": variables, "categorical": categorical}),
         )
         notice = Notice(

@@ -14,7 +14,7 @@ from scipy import special
 from faultlens.arrays import Floats
 from faultlens.charts.rows import Rows, Sample, make_rows
 from faultlens.charts.spread import scale_scores, tail_freedom
-from faultlens.charts.traits import FEWEST_FOR_SHAPE
+from faultlens.charts.traits import FEWEST_FOR_SHAPE, serial_correlation
 
 DECISIVE_ODDS = 2.0  # unchanged series seldom reach even odds
 _STEP_SIZES = np.array([0.4, 0.9, 2.0])  # in sd of a signal, each give or take a third
@@ -43,8 +43,7 @@ def _simulated(rows: Rows) -> Rows:
     noise = np.random.default_rng(0).standard_normal((count * size, baseline.free))
     values = np.tile(baseline.mean, (len(noise), 1))
     values[:, : baseline.free] += noise @ np.linalg.inv(baseline.whitening).T * baseline.scale[: baseline.free]
-    sizes = np.full(count, size) if baseline.group_size else None
-    sample = Sample(values, np.empty((len(values), 0), np.int64), np.zeros(len(values), np.int64), sizes)
+    sample = Sample.of(values, np.full(count, size) if baseline.group_size else None)
     return make_rows(replace(baseline, serial=False, drifting=()), sample)
 
 
@@ -93,13 +92,18 @@ def _jitter(scores: Floats) -> Floats:
     return np.asarray(np.maximum((np.diff(scores, axis=0) ** 2).mean(axis=0) / 2, 1))
 
 
-def scan(series: Rows, phase1: Rows) -> Scan:
+def scan(series: Rows, phase1: Rows, textbook: bool) -> Scan:
+    """`textbook` says that Phase I passed for normal and independent."""
     baseline, count, known = series.baseline, len(series.runs), int(phase1.scorable.sum())
-    own_ranks = known >= FEWEST_FOR_SHAPE and not baseline.shrunk
+    own_ranks = known >= (FEWEST_FOR_SHAPE if textbook else 15) and not baseline.shrunk
+    serial = baseline.serial or (known >= 15 and bool(serial_correlation(phase1)))
     reference = phase1 if own_ranks else _simulated(series)
     freedom = tail_freedom(reference)
     usual, signals = _signals(reference, freedom)[reference.scorable], _signals(series, freedom)
     free, width = baseline.free, signals.shape[1]
+
+    gaps = np.isnan(series.deviations[:, :free]) | ~series.scorable[:, None]
+    absent = np.column_stack([gaps, gaps.any(axis=1)] * 2)
 
     # Phase I's own rows fit their estimate a little better than new rows do.
     misfit = np.where(
@@ -113,9 +117,9 @@ def scan(series: Rows, phase1: Rows) -> Scan:
     single, together, by_signal = np.full(count, -np.inf), starts.copy(), np.full(width, -np.inf)
     for columns in np.array_split(np.arange(width), min(1 + count * width // _BLOCK_CELLS, width)):
         scores = np.column_stack([_normal_scores(signals[:, at], usual[:, at]) for at in columns])
-        scores[~series.scorable] = 0
+        scores[absent[:, columns]] = 0
         memory = np.ones(len(columns))
-        if baseline.serial:
+        if serial:
             past = _signals(phase1, freedom)[phase1.scorable] if not own_ranks else usual
             memory = _long_run_variance(np.column_stack([_normal_scores(past[:, at], usual[:, at]) for at in columns]))
         gap, variance = _gaps(scores, memory * _jitter(scores), 2 * memory / known + misfit[columns] ** 2)
@@ -128,13 +132,14 @@ def scan(series: Rows, phase1: Rows) -> Scan:
     # Every variable may also shift a little, each its own way.
     white = series.completed() @ baseline.whitening.T
     usual_white = reference.completed()[reference.scorable] @ baseline.whitening.T
-    for at in range(free if not baseline.serial else 0):
-        scores = np.where(series.scorable, _normal_scores(white[:, at], usual_white[:, at]), 0)[:, None]
+    for at in range(free if not serial else 0):
+        scores = np.where(~gaps.any(axis=1), _normal_scores(white[:, at], usual_white[:, at]), 0)[:, None]
         together += _log_factors(*_gaps(scores, _jitter(scores), np.array([2 / known])), 0, 0.7)[:, 0]
-    evidence = single if baseline.serial else np.logaddexp(single, together + np.log(0.1))
+    evidence = single if serial else np.logaddexp(single, together + np.log(0.1))
     # Phase I gives only a rough measure of serial dependence, and a short one of anything.
     changed = bool(
-        special.logsumexp(evidence) > np.log(DECISIVE_ODDS * (1 if own_ranks and not baseline.serial else 4))
+        special.logsumexp(evidence)
+        > np.log(DECISIVE_ODDS * (1 if known >= FEWEST_FOR_SHAPE and own_ranks and not serial else 4))
     )
     return Scan(special.softmax(evidence), changed, by_signal)
 

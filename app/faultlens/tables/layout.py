@@ -22,6 +22,10 @@ _TOTAL = re.compile(
     r"|std\.? ?dev\.?|count|合计|合計|平均):?",
     re.IGNORECASE,
 )
+_SPECIFICATION = re.compile(
+    r"([ul][sc]l|[uo]tg|nominal|target|soll(wert)?|(upper|lower)[ _](spec\w*|limit|tol\w*)( limit)?|tolerance|spec):?",
+    re.IGNORECASE,
+)
 _END_MARK = re.compile(r"```|\(\d+ rows?( affected)?\)|end of .*|\x1a", re.IGNORECASE)
 
 
@@ -104,7 +108,15 @@ def _header_index(lines: Sequence[Line], columns: list[int]) -> int:
 def _is_units(cells: list[Any]) -> bool:
     words = [cell.strip() for cell in cells if _is_word(cell)]
     only_words = bool(words) and not any(is_number(cell) and str(cell) != "1" for cell in cells)
+    # Single letters alone are as likely to be names.
+    only_words &= not all(len(word) == 1 and word.isascii() and word.isalpha() for word in words)
     return only_words and 3 * sum(bool(_UNIT.fullmatch(word)) for word in words) >= len(words)
+
+
+def _is_specification(cells: Sequence[Any]) -> bool:
+    """An inspection sheet's line of limits or nominal values."""
+    first = as_text(cells[0]) or ""
+    return bool(_SPECIFICATION.fullmatch(first) or first.casefold() in ("min", "max"))
 
 
 def find_layout(lines: Sequence[Line], source: Source) -> Layout:
@@ -124,9 +136,10 @@ def find_layout(lines: Sequence[Line], source: Source) -> Layout:
     first = index + 1
     while first < len(lines) - 1:
         filled = _filled(lines[first], columns)
-        only_dashes = {as_text(cell) for cell in lines[first].cells} <= {"-", None}
+        no_data = {as_text(cell) for cell in lines[first].cells} <= {"-", None}
+        no_data |= _is_specification(lines[first].cells)
         if not (
-            only_dashes
+            no_data
             or lines[first].cells == lines[index].cells
             or _is_units(filled)
             or (stated and filled and all(map(_is_word, filled)))
@@ -138,7 +151,7 @@ def find_layout(lines: Sequence[Line], source: Source) -> Layout:
             Notice(
                 "lines_skipped",
                 f"The column names are on line {lines[index].number}. "
-                f"Lines taken as titles or units: {', '.join(map(str, skipped))}.",
+                f"Lines taken as titles, units or limits: {', '.join(map(str, skipped))}.",
             )
         )
     if first < len(lines) - 1 and len(columns) > 1:
@@ -158,7 +171,9 @@ def is_footer(cells: Sequence[Any]) -> bool:
     if not filled or not isinstance(filled[0], str):
         return False
     first = filled[0].strip()
-    return bool(_TOTAL.fullmatch(first) or (len(filled) == 1 and _END_MARK.fullmatch(first)))
+    return bool(
+        _TOTAL.fullmatch(first) or _is_specification([first]) or (len(filled) == 1 and _END_MARK.fullmatch(first))
+    )
 
 
 def table_from_lines(lines: list[Line], layout: Layout, source: Source) -> RowTable:

@@ -18,12 +18,21 @@ Kind = Literal["empty", "number", "time", "identifier", "category"]
 _ENOUGH_ROWS = 20_000
 _TIME_NAME = re.compile(r"(.*_)?(time_?stamp|date_?time|date|datum|zeitstempel|epoch)(_.*)?|time|zeit|ts|.*_at")
 _IDENTIFIER_NAME = re.compile(
-    r"(.*_)?(id|serial|barcode)|(serial|lot|batch|part|order|sample|row|run|wafer)(_?(no\.?|nr\.?|number|id|#))?"
-    r"|no\.?|nr\.?|#|index|unnamed:_0"
+    r"(?!.*per_)((.*_)?(id|serial|barcode|lot|batch|(work_?)?order)|part|sample|row|run|wafer)"
+    r"(_?(no\.?|nr\.?|number|id|code|#))?|no\.?|nr\.?|#|index|unnamed:_0"
+)
+# As text these are categories. As numbers they have no order, and could pass for measurements.
+_CODE_NAME = re.compile(
+    r"(shift|operator|machine|line|cavity|station|tool|recipe|product)(_?(no\.?|nr\.?|number|code))?"
 )
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[AP]M)?", re.IGNORECASE)
+_DAY_AND_MONTH = re.compile(r"\d\d?[ -](jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*", re.IGNORECASE)
 # A measurement with its unit typed in: not a number, and yet no category either.
-_QUANTITY = re.compile(r"[<>~$€£]\s?[-\d.,]+|[-+]?(\d*[.,]\d+\s?|\d+\s|\d+(?=[%°]))[^\d\s][^\s]{0,7}")
+_QUANTITY = re.compile(r"[<>~$€£]\s?[-\d.,]+|[-+]?(\d*[.,]\d+\s?|\d+\s|\d+(?=[%°]))[^\d\s.,][^\s]{0,7}")
+
+
+def _is_quantity(text: str) -> bool:
+    return text == "inf" or bool(_QUANTITY.fullmatch(text) and not _DAY_AND_MONTH.fullmatch(text))
 
 
 def is_time_name(name: str) -> bool:
@@ -40,11 +49,13 @@ def survey(table: Table, name: str) -> Kind:
     else:
         return "empty"
     distinct = set(sample)
-    numbers = {text for text in distinct if is_number(text) or _QUANTITY.fullmatch(text) or text == "inf"}
+    numbers = {text for text in distinct if is_number(text) or _is_quantity(text)}
     mostly_numbers = 2 * sum(text in numbers for text in sample) >= len(sample)
     if mostly_numbers or len(numbers) > 3 * len(distinct - numbers):
         return "identifier" if numbers != distinct and _IDENTIFIER_NAME.fullmatch(key(name)) else "number"
-    if 2 * sum(is_time(text) or bool(_CLOCK.fullmatch(text)) for text in distinct) > len(distinct):
+    if 2 * sum(
+        is_time(text) or bool(_CLOCK.fullmatch(text) or _DAY_AND_MONTH.fullmatch(text)) for text in distinct
+    ) > len(distinct):
         return "time"
     return "identifier" if _keeps_being_new(sample) or _IDENTIFIER_NAME.fullmatch(key(name)) else "category"
 
@@ -57,13 +68,19 @@ def _keeps_being_new(sample: list[str]) -> bool:
     return never_returns or (len(set(sample)) > 3 and 2 * sum(text not in earlier for text in later) > len(later))
 
 
+def _named_role(name: str) -> str | None:
+    if _IDENTIFIER_NAME.fullmatch(key(name)):
+        return "identifier"
+    return "a code; name it in `categorical` to monitor it" if _CODE_NAME.fullmatch(key(name)) else None
+
+
 def not_a_measurement(name: str, values: Floats) -> str | None:
     """Why a column of numbers says nothing about the process, if that is so."""
     values = values[:_ENOUGH_ROWS][~np.isnan(values[:_ENOUGH_ROWS])]
     steps = np.diff(values)
-    if not steps.any():
-        return None
     whole = bool((values == np.round(values)).all())
+    if not steps.any():
+        return _named_role(name) if whole else None
     in_order = bool((steps >= 0).all() or (steps <= 0).all())
     low, high = values.min(), values.max()
     is_epoch = any(9e8 * unit < low and high < 4e9 * unit for unit in (1, 1e3, 1e6, 1e9))
@@ -75,8 +92,8 @@ def not_a_measurement(name: str, values: Floats) -> str | None:
     counts &= high - low > 1 or len(values) >= 20
     if whole and len(values) >= 4 and (counts or (in_order and steps.all() and len(values) >= 10)):
         return "row counter"
-    if whole and _IDENTIFIER_NAME.fullmatch(key(name)):
-        return "identifier"
+    if whole and (role := _named_role(name)):
+        return role
     if whole and len(values) >= 20 and high - low + 1 == len(values) == len(np.unique(values)):
         return "row counter"
     return None

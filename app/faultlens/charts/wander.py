@@ -1,0 +1,45 @@
+"""A wide guard on the level of drifting variables, which the other charts see only as changes."""
+
+from typing import ClassVar, Self
+
+import numpy as np
+
+from faultlens.arrays import Floats, Ints, require_floats
+from faultlens.charts.baseline import Baseline
+from faultlens.charts.chart import Chart, PhaseOne, Reading
+from faultlens.charts.ram import Blame
+from faultlens.charts.rows import Rows
+
+RANGES = 8.0  # a drift may go on, so the guard is for a level that no drift explains
+
+
+class Wander(Chart, frozen=True, kw_only=True, tag="wander"):
+    """The distance from the middle of Phase I, in Phase-I ranges. It takes no share of alpha."""
+
+    name: ClassVar[str] = "wander"
+    purpose: ClassVar[str] = "for a drifting variable far from where it was"
+
+    middles: Floats
+    ranges: Floats
+
+    @classmethod
+    def prepare(cls, rows: Rows, phase1: PhaseOne) -> Self:
+        low, high = np.nanquantile(rows.values[:, rows.baseline.drifting], [0.005, 0.995], axis=0)
+        basis = f"{RANGES:g} times each drifting variable's range in Phase I"
+        return cls(limit=RANGES, basis=basis, middles=(low + high) / 2, ranges=np.maximum(high - low, 1e-100))
+
+    def check(self, baseline: Baseline) -> None:
+        require_floats(self.middles, len(baseline.drifting))
+        require_floats(self.ranges, len(baseline.drifting), positive=True)
+
+    def score(self, rows: Rows, memory: Floats) -> Reading:
+        parts = np.minimum(np.abs(rows.values[:, rows.baseline.drifting] - self.middles) / self.ranges, 1e100)
+        return Reading(np.fmax.reduce(parts, axis=1, initial=0), self.limits_for(rows), parts)
+
+    def explain(self, rows: Rows, reading: Reading, picked: Ints, blame: Blame) -> None:
+        assert reading.parts is not None
+        for slot, column in enumerate(rows.baseline.drifting):
+            far = reading.parts[picked, slot] > self.limit
+            # A range is about five sd.
+            blame.d[far, column] = np.fmax(blame.d[far, column], (5 * reading.parts[picked[far], slot]) ** 2)
+            blame.expected[far, column], blame.flagged[far, column] = self.middles[slot], True
