@@ -47,7 +47,7 @@ def load(url, bodies, headers=None, connections=16, seconds=5):
         sent = {"Content-Type": "application/json"} | (headers or {})
         command = [*LOAD_CORE, "wrk", "-t1", f"-c{connections}", "--timeout", "60s", "-s", f"{folder}/script.lua"]
         command += [f"-H{name}: {value}" for name, value in sent.items()]
-        for duration in (1, seconds):  # the first run warms the server up
+        for duration in (4, seconds):  # the first run warms the server up
             output = subprocess.check_output([*command, f"-d{duration}s", url, "--", folder, str(len(bodies))])
     per_second, p99, errors = json.loads(output.splitlines()[-1])
     assert not errors, output.decode()

@@ -25,10 +25,17 @@ def measure(route, accept, rows):
     with tempfile.TemporaryDirectory() as folder, serving(Path(folder)) as server:
 
         def post(route, content):
-            server.client.post(f"/v1/models/m/{route}", content=content, headers={"Accept": accept}).raise_for_status()
+            # The answer is discarded as it comes, so that the client's memory is not timed.
+            pieces = (content[at : at + 2**20] for at in range(0, len(content), 2**20))
+            with server.client.stream(
+                "POST", f"/v1/models/m/{route}", content=pieces, headers={"Accept": accept}
+            ) as answer:
+                answer.raise_for_status()
+                for _ in answer.iter_raw():
+                    pass
 
         for warming in ("fit", route):
-            post(warming, rows.head(5000).write_csv())
+            post(warming, rows.head(5000).write_csv().encode())
         content, trials = rows.write_csv().encode(), []
         for _ in range(3):
             before, start = pool_memory(server, "VmRSS"), time.perf_counter()

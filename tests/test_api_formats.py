@@ -51,6 +51,13 @@ def test_a_large_batch_through_the_pool_equals_small_ones(client):
     assert [verdict | {"row": verdict["row"] % len(MIXED)} for verdict in large] == small * 800
 
 
+def test_large_answers_follow_each_other_on_one_connection(client):
+    content = pl.concat([FAULTS] * 25).write_csv()
+    sizes = {len(client.post(SCORE, content=content).raise_for_status().content) for _ in range(8)}
+    assert len(sizes) == 1
+    assert sizes.pop() > 4 * 2**20
+
+
 def test_every_kind_of_verdict_fits_the_schema(client):
     spec = client.get("/openapi.json").json()
     schema = {"$ref": "#/components/schemas/Scored", "components": spec["components"]}

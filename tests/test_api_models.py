@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from checks import FAULTS, NORMAL, STUDY_LABEL, TWO_FAULTS, assert_problem, post
+from checks import FAULTS, NORMAL, STUDY_LABEL, TWO_FAULTS, assert_problem, assert_same, post
 from faultlens import demo
 from harness import serving
 
@@ -206,3 +206,10 @@ def test_the_demo_prints_its_verdict_and_a_curl_line(server):
     printed = server.log.read_text()
     assert STUDY_LABEL in printed
     assert f"curl {server.url}{DEMO}/score" in printed
+
+
+def test_concurrent_callers_each_get_their_own_answer_or_error(client):
+    bodies = [FAULTS[row : row + 1 + row % 3].write_csv() if row % 7 else "fineness\n1\n" for row in range(120)]
+    alone = [client.post(f"{DEMO}/score", content=body).json() for body in bodies]
+    with ThreadPoolExecutor(16) as threads:
+        assert_same(list(threads.map(lambda body: client.post(f"{DEMO}/score", content=body).json(), bodies)), alone)

@@ -1,5 +1,6 @@
 """One battery for every chart and diagnoser. It reads the registries, so a new one is covered at once."""
 
+import json
 from functools import cache
 from itertools import pairwise
 
@@ -10,9 +11,11 @@ import pytest
 from checks import assert_same
 from faultlens.charts.registry import CHARTS, NAMED_CHARTS
 from faultlens.diagnosis.registry import DIAGNOSERS
+from faultlens.model.answering import Order, answer_each, answer_in_pieces
 from faultlens.model.bundle import Bundle
 from faultlens.model.file import pack, unpack
-from harness import as_json, fitted, scored, trained, verdicts
+from faultlens.model.options import ScoreOptions
+from harness import as_json, fitted, scored, table, trained, verdicts
 from plants import Plant
 
 PLANT = Plant.random(5, variables=4, parameters=3)
@@ -136,3 +139,16 @@ def test_memory_never_crosses_a_run():
     alone = verdicts(bundle, new.filter(pl.col("run") == "r1"), explain="all")
     together = [verdict for verdict, run in zip(expected, new["run"], strict=True) if run == "r1"]
     assert_same(without_rows(together), without_rows(alone))
+
+
+@pytest.mark.parametrize("media_type", ["application/json", "text/csv"])
+@pytest.mark.parametrize("part", ["mewma", "wander", "cart on mixed", "dynamic"])
+def test_tables_that_share_a_pass_get_the_answers_they_would_get_alone(part, media_type):
+    (bundle, new, _), options = reference(part), ScoreOptions(run="run", id="run")
+    pieces = [new[start:end] for start, end in pairwise([0, 1, 7, 20, 30, 31, len(new)])]
+    intakes = [bundle.model.read(table(piece, options), options, {}) for piece in pieces]
+    order = Order("model", 1, options, media_type)
+    for intake, shared in zip(intakes, answer_each(bundle.model, intakes, order), strict=True):
+        alone = b"".join(answer_in_pieces(bundle.model, intake, order))
+        parse = json.loads if "json" in media_type else lambda answer: pl.read_csv(answer).to_dicts()
+        assert_same(parse(shared), parse(alone))

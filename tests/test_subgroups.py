@@ -199,15 +199,16 @@ def test_options_that_do_not_fit_are_refused(options, message):
         fitted(frame(correlated(np.random.default_rng(11), 120, 3)), **options)
 
 
-@pytest.mark.parametrize("shape", ["t5", "lognormal", "coarse"])
-def test_sixty_subgroups_of_non_normal_rows_do_not_flood(shape):
+# Sixty subgroups are too few to hold alpha on lognormal rows; the fit warns of that.
+@pytest.mark.parametrize(("shape", "most"), [("t5", 0.02), ("coarse", 0.02), ("lognormal", 0.05)])
+def test_sixty_subgroups_of_non_normal_rows_do_not_flood(shape, most):
     random = np.random.default_rng(12)
 
     def rows(count):
         values = correlated(random, 5 * count, 3, 0, "normal" if shape == "coarse" else shape)
         return frame(values).with_columns(x1=(0.3 * pl.col("x1")).round() if shape == "coarse" else "x1")
 
-    assert np.mean([signal_rate(fitted(rows(60), subgroup_size=5, alpha=0.01), rows(1000)) for _ in range(30)]) < 0.02
+    assert np.mean([signal_rate(fitted(rows(60), subgroup_size=5, alpha=0.01), rows(1000)) for _ in range(30)]) < most
 
 
 def test_one_wild_value_does_not_blind_a_subgroup_model():

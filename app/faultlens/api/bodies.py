@@ -6,15 +6,15 @@ import re
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from fastapi import HTTPException, Request, Response
-from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
 from faultlens.api.queries import explain_validation
 from faultlens.errors import BadInputError, TooLargeError, UnavailableError
@@ -98,19 +98,27 @@ def spooled(pieces: Iterator[bytes]) -> bytes | Path:
     return start
 
 
+class _SpooledResponse(Response):
+    """Ends with its last byte. A response that ends later can collide with the caller's next request."""
+
+    def __init__(self, path: Path, media_type: str, headers: dict[str, str]) -> None:
+        self._path, self._size = path, path.stat().st_size
+        super().__init__(None, headers=headers | {"Content-Length": str(self._size)}, media_type=media_type)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            with self._path.open("rb") as file:
+                await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+                while chunk := await asyncio.to_thread(file.read, 2**20):
+                    await send({"type": "http.response.body", "body": chunk, "more_body": file.tell() < self._size})
+        finally:
+            await asyncio.to_thread(self._path.unlink)
+
+
 def respond(answer: bytes | Path, media_type: str, headers: dict[str, str] | None = None) -> Response:
     if isinstance(answer, bytes):
         return Response(answer, headers=headers, media_type=media_type)
-
-    def chunks(path: Path) -> Iterator[bytes]:
-        try:
-            with path.open("rb") as file:
-                yield from iter(partial(file.read, 2**20), b"")
-        finally:
-            path.unlink()
-
-    headers = (headers or {}) | {"Content-Length": str(answer.stat().st_size)}
-    return StreamingResponse(chunks(answer), headers=headers, media_type=media_type)
+    return _SpooledResponse(answer, media_type, headers or {})
 
 
 @lru_cache(maxsize=64)

@@ -10,6 +10,7 @@ from faultlens.api.routing import Name, new_router
 from faultlens.api.service import service_of
 from faultlens.api.spec import answers, takes_table
 from faultlens.model.answer import Scored
+from faultlens.model.answering import Order
 from faultlens.model.evaluate import Evaluation
 from faultlens.model.onset import Dated
 from faultlens.model.options import EvaluateOptions, FitOptions, OnsetOptions, ScoreOptions, TrainOptions
@@ -67,13 +68,14 @@ async def score(request: Request, options: Annotated[ScoreOptions, Query()], nam
     """Judge rows: out of control or not, which measurements moved, which parameter is to blame. Stores nothing."""
     service, media_type = service_of(request), answer_format(header(request, b"accept"))
     target = await service.target(name, options.version)
+    order = Order(name, target.version, options, media_type)
     async with received(request) as body:
         content = body.content
         if isinstance(content, bytes) and len(content) <= SMALL_BODY and is_plain_text(content, body.content_type):
-            return respond(
-                b"".join(jobs.score_with(await service.model(target), target, body, options, media_type)), media_type
-            )
-        return respond(await service.batches.run(jobs.run_score, target, body, options, media_type), media_type)
+            model = await service.model(target)
+            answer = await service.gatherer.answer(model, model.read(body.table(options), options, {}), order)
+            return Response(answer, media_type=media_type)
+        return respond(await service.batches.run(jobs.run_score, target, body, order), media_type)
 
 
 @router.post("/models/{name}/evaluate", responses=answers(Evaluation), openapi_extra=takes_table(examples.TEST_ROWS))

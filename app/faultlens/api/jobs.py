@@ -1,21 +1,19 @@
 """Work that goes from bytes to bytes, and so can run in any process."""
 
-from collections.abc import Iterator
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
-from faultlens.api.bodies import JSON, Body, spooled
+from faultlens.api.bodies import Body, spooled
 from faultlens.api.cache import ModelCache
 from faultlens.model.activation import reason_to_wait
-from faultlens.model.answer import to_json
+from faultlens.model.answering import Order, answer_in_pieces
 from faultlens.model.bundle import Bundle, LabelledRows, PhaseOneRows
 from faultlens.model.evaluate import evaluate
 from faultlens.model.file import pack, unpack
 from faultlens.model.fit import fit
-from faultlens.model.flat import to_frame
 from faultlens.model.model import Model
 from faultlens.model.onset import find_onset
 from faultlens.model.options import (
@@ -23,14 +21,12 @@ from faultlens.model.options import (
     EvaluateOptions,
     FitOptions,
     OnsetOptions,
-    ScoreOptions,
     TrainOptions,
 )
 from faultlens.model.train import keep_diagnoser, train
 from faultlens.store.database import Database
 from faultlens.store.models import ModelStore
 from faultlens.tables.wrappers import unwrap
-from faultlens.tables.write import WRITERS
 
 
 class Target(NamedTuple):
@@ -102,15 +98,6 @@ def run_onset(target: Target, body: Body, options: OnsetOptions) -> bytes:
     return msgspec.json.encode(find_onset(model, phase1, body.table(options), options, target.name, target.version))
 
 
-def score_with(model: Model, target: Target, body: Body, options: ScoreOptions, media_type: str) -> Iterator[bytes]:
-    explain_all = options.explain == "all" or media_type != JSON
-    verdicts, _ = model.score(body.table(options), {}, options, explain_all)
-    if media_type == JSON:
-        return to_json(verdicts, target.name, target.version, options.top)
-    shown = [variable.name for variable in model.report.variables]
-    return WRITERS[media_type](to_frame(block, shown) for block in verdicts.in_blocks())
-
-
-def run_score(target: Target, body: Body, options: ScoreOptions, media_type: str) -> bytes | Path:
+def run_score(target: Target, body: Body, order: Order) -> bytes | Path:
     model = _models(target.url).load(target.name, target.version)
-    return spooled(score_with(model, target, body, options, media_type))
+    return spooled(answer_in_pieces(model, model.read(body.table(order.options), order.options, {}), order))

@@ -8,6 +8,7 @@ from contextlib import suppress
 from fastapi import Request
 
 from faultlens.api.cache import ModelCache
+from faultlens.api.gathering import Gatherer
 from faultlens.api.jobs import Change, Target
 from faultlens.api.pool import Pool
 from faultlens.errors import UnavailableError
@@ -30,6 +31,7 @@ class Service:
         # Two pools, so that a batch never queues behind a long fit.
         size = min(max(2, (os.cpu_count() or 1) // settings.workers), 8)
         self.learning, self.batches = Pool(size), Pool(size)
+        self.gatherer = Gatherer()
         self._models = ModelCache(self.store)
         self._targets: dict[tuple[str, int | None], tuple[Target, float]] = {}
 

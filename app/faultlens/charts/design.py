@@ -84,8 +84,13 @@ def _outliers(sample: Sample, levels: list[int], phase1: PhaseOne) -> tuple[Bool
         return nothing, []
     share = f"{found.outliers.sum()} of {count} Phase-I {'rows' if rows.subgroups is None else 'subgroups'}"
     automatic = request.limit_method == "auto"
+
+    def rest() -> Rows:
+        return _estimate(sample.take(np.flatnonzero(~found.outliers)), levels, request)[0].rows
+
     if request.robust:
-        if automatic and not found.stand_apart and traits.non_normality(rows) and found.outliers.mean() > 0.03:
+        is_group = found.stand_apart and found.together
+        if automatic and not is_group and found.outliers.mean() > 0.03 and traits.non_normality(rest()):
             detail = f"{share} are far from the bulk, but form its tail. They were kept, and the limits allow for them."
             return nothing, [Notice("heavy_tails", detail)]
         return found.outliers, [Notice("outliers_set_aside", f"{share} were outliers and were left out.")]
@@ -98,11 +103,11 @@ def _outliers(sample: Sample, levels: list[int], phase1: PhaseOne) -> tuple[Bool
         and found.stand_apart
         and (blinding or len(sample.runs) >= traits.FEWEST_FOR_SHAPE)
     ):
-        rest = _estimate(sample.take(np.flatnonzero(~found.outliers)), levels, request)[0].rows
-        plain = not (traits.non_normality(rest) or traits.serial_correlation(rest))
+        others = rest()
+        plain = not (traits.non_normality(others) or traits.serial_correlation(others))
         # Only single rows have a trimmed estimate to fall back on.
-        if rest.baseline.free == rows.baseline.free and (
-            plain or (rest.subgroups and blinding and found.outliers.mean() < 0.1)
+        if others.baseline.free == rows.baseline.free and (
+            plain or (others.subgroups and blinding and found.outliers.mean() < 0.1)
         ):
             detail = (
                 f"{share} stand apart from the rest, and would have masked faults. They were left out, and are under "

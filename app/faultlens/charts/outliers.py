@@ -37,6 +37,7 @@ class Screen(NamedTuple):
     outliers: Bools
     stand_apart: bool  # they are a thing of their own, not the far end of a heavy tail
     by_distance: bool  # distance alone shows them, without the weaker evidence of two groups
+    together: bool  # they lie in one place, not all around
     masked: bool  # the plain estimate would pass many of them
     inflation: float  # of the plain estimate's variance, in the direction where they matter most
 
@@ -144,4 +145,7 @@ def screen(points: Floats) -> Screen:
     exposed = plain.distances(points[gross]) > min(special.chdtri(points.shape[1], 0.0027), 0.5 * count)
     inflation = np.linalg.norm(shape.whitening @ np.linalg.inv(plain.whitening), 2) ** 2 if gross.any() else 1
     masked = bool(gross.sum() > 1 and exposed.mean() < 0.7)
-    return Screen(outliers, stand_apart, bool((distances[gross] > far).all()), masked, float(inflation))
+    together = bool(
+        gross.any() and shape.distances(points[gross].mean(axis=0)[None])[0] > 0.65 * distances[gross].mean()
+    )
+    return Screen(outliers, stand_apart, bool((distances[gross] > far).all()), together, masked, float(inflation))

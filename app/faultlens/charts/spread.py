@@ -82,7 +82,7 @@ class Spread(Chart, frozen=True, kw_only=True, tag="spread"):
             skews = np.maximum((((scores - centers) / scales) ** 3).mean(axis=0).filled(0), 0.5)
             # Fitted rows score lower than new ones will.
             centers += np.sqrt(freedom / (1 + inflation)) * min((baseline.free + 1) / baseline.freedom, 1)
-            doubt += 10 / len(scores)
+            doubt += (10 + 200 / tails) / len(scores)
         return cls(
             smoothing=weight,
             variables=baseline.free,

@@ -15,7 +15,7 @@ from faultlens.charts.rows import Rows, Sample, make_rows
 from faultlens.diagnosis.diagnoser import Evidence
 from faultlens.diagnosis.registry import AnyDiagnoser
 from faultlens.errors import Notice
-from faultlens.model.intake import Binding
+from faultlens.model.intake import Binding, Intake
 from faultlens.model.options import RoleOptions
 from faultlens.model.report import Report
 from faultlens.model.state import State, recall, remember
@@ -90,8 +90,13 @@ class Model(Struct, frozen=True, dict=True):
         more_to_come: bool = False,
     ) -> tuple[Verdicts, State]:
         """With `more_to_come`, the rows of an unfinished subgroup wait in the state."""
-        in_time_order = bool(self.memory_size or self.baseline.group_size)
-        intake = self.binding.read(table, roles, state, in_time_order, more_to_come)
+        return self.score_intake(self.read(table, roles, state, more_to_come), state, explain_all)
+
+    def read(self, table: Table, roles: RoleOptions, state: State, more_to_come: bool = False) -> Intake:
+        """The half of `score` that can refuse a table."""
+        return self.binding.read(table, roles, state, bool(self.memory_size or self.baseline.group_size), more_to_come)
+
+    def score_intake(self, intake: Intake, state: State, explain_all: bool) -> tuple[Verdicts, State]:
         memory = recall(state, intake.run_names, self.memory_size)
         verdicts = self.judge(intake.sample, memory, explain_all)
         verdicts.intake = intake

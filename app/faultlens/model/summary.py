@@ -43,6 +43,7 @@ def _movement(named: tuple[tuple[str, int, str | None], ...], flagged: int) -> s
     return sentence[0].upper() + sentence[1:] if first.isalpha() and first.islower() and first[1:] else sentence
 
 
+@lru_cache(maxsize=4096)
 def _suspects(diagnosis: Diagnosis) -> str:
     if diagnosis.probability is None:
         return "The fault is unlike any that the model was trained on."
