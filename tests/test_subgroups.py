@@ -225,3 +225,12 @@ def test_a_column_that_changes_only_between_subgroups_is_listed():
     rows = grouped(np.random.default_rng(14), [4] * 30).with_columns(moisture=pl.col("lot").sin())
     ignored = fitted(rows, subgroup="lot").model.report.ignored
     assert (ignored[-1].name, ignored[-1].reason) == ("moisture", "never varies within a subgroup")
+
+
+def test_an_empty_row_does_not_shift_the_later_subgroups():
+    random = np.random.default_rng(15)
+    values = correlated(random, 200, 3) + 10 * np.repeat(correlated(random, 40, 3), 5, axis=0)
+    values[7] = np.nan
+    report = fitted(frame(values), subgroup_size=5, robust=False).model.report
+    assert (report.subgroups, report.rows) == (40, 199)
+    assert max(variable.sd for variable in report.variables) < 1.3

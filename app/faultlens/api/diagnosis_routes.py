@@ -34,10 +34,7 @@ async def fit(request: Request, options: Annotated[FitOptions, Query()], name: N
     """
     service = service_of(request)
     change = await service.begin_change(name)
-    async with received(request) as body:
-        answer = await service.learning.run(jobs.run_fit, change, body, options)
-    await service.changed()
-    return Response(answer, 201, media_type=JSON)
+    return await service.add_version(request, jobs.run_fit, change, options)
 
 
 @router.post(
@@ -53,10 +50,7 @@ async def train(request: Request, options: Annotated[TrainOptions, Query()], nam
     """
     service = service_of(request)
     change, base = await service.begin_change(name), await service.target(name, options.version)
-    async with received(request) as body:
-        answer = await service.learning.run(jobs.run_train, change, base.version, body, options)
-    await service.changed()
-    return Response(answer, 201, media_type=JSON)
+    return await service.add_version(request, jobs.run_train, change, base.version, options)
 
 
 @router.post(

@@ -67,7 +67,7 @@ def _add_version(change: Change, bundle: Bundle, options: ActivateOptions) -> by
     return msgspec.json.encode(msgspec.structs.replace(added, warnings=(*added.warnings, wait)) if wait else added)
 
 
-def run_fit(change: Change, body: Body, options: FitOptions) -> bytes:
+def run_fit(body: Body, change: Change, options: FitOptions) -> bytes:
     bundle, store = fit(body.table(options), options), _store(change.url)
     if change.active is not None:
         earlier = store.load(change.name, change.active, Model)
@@ -75,12 +75,12 @@ def run_fit(change: Change, body: Body, options: FitOptions) -> bytes:
     return _add_version(change, bundle, options)
 
 
-def run_train(change: Change, base: int, body: Body, options: TrainOptions) -> bytes:
+def run_train(body: Body, change: Change, base: int, options: TrainOptions) -> bytes:
     table = None if options.method == "anova_nn" and not body.read().strip(b" \r\n{}[]") else body.table(options)
     return _add_version(change, train(_store(change.url).load_bundle(change.name, base), table, options), options)
 
 
-def run_import(change: Change, body: Body, options: ActivateOptions) -> bytes:
+def run_import(body: Body, change: Change, options: ActivateOptions) -> bytes:
     return _add_version(change, unpack(unwrap(body.read(), body.content_type), Bundle, uploaded=True), options)
 
 

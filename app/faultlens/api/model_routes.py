@@ -7,7 +7,7 @@ from fastapi import Query, Request, Response
 from pydantic import Field
 
 from faultlens.api import jobs
-from faultlens.api.bodies import JSON, json_body, received, respond
+from faultlens.api.bodies import json_body, respond
 from faultlens.api.paging import Page, PageOptions, page_of
 from faultlens.api.routing import Name, as_json, name_like, new_router
 from faultlens.api.service import service_of
@@ -83,10 +83,7 @@ async def import_model(
     """Add an exported file as a new version."""
     service = service_of(request)
     change = await service.begin_change(name)
-    async with received(request) as body:
-        answer = await service.learning.run(jobs.run_import, change, body, options)
-    await service.changed()
-    return Response(answer, 201, media_type=JSON)
+    return await service.add_version(request, jobs.run_import, change, options)
 
 
 @router.delete("/models/{name}", status_code=204, responses=answers(None, 204))

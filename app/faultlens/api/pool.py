@@ -19,7 +19,7 @@ _Result = TypeVar("_Result")
 
 def _start_worker() -> None:
     if hasattr(os, "nice"):
-        os.nice(10)
+        os.nice(5)  # lower still, and a busy machine starves a fit
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the server decides
     gc.set_threshold(200_000)  # a batch makes millions of objects, and no cycles
     # The pool is the parallelism, and threads that spin on small matrices only slow it.

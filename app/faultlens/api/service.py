@@ -3,10 +3,12 @@
 import asyncio
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
-from fastapi import Request
+from fastapi import Request, Response
 
+from faultlens.api.bodies import JSON, received
 from faultlens.api.cache import ModelCache
 from faultlens.api.gathering import Gatherer
 from faultlens.api.jobs import Change, Target
@@ -60,6 +62,12 @@ class Service:
 
     async def begin_change(self, name: str) -> Change:
         return Change(self.url, name, await asyncio.to_thread(self.store.active_version, name))
+
+    async def add_version(self, request: Request, job: Callable[..., bytes], *arguments: object) -> Response:
+        async with received(request) as body:
+            answer = await self.learning.run(job, body, *arguments)
+        await self.changed()
+        return Response(answer, 201, media_type=JSON)
 
     async def changed(self) -> None:
         """Call before answering a write, so that the caller's next request sees it on any worker."""

@@ -5,51 +5,32 @@ from itertools import compress
 import numpy as np
 from msgspec.structs import astuple, replace
 
-from faultlens.arrays import Bools, Floats, Ints
+from faultlens.arrays import Bools, Floats
 from faultlens.charts.baseline import Baseline
 from faultlens.charts.chart import Request
 from faultlens.charts.design import design
-from faultlens.charts.rows import Sample, group_means, group_sums
-from faultlens.diagnosis.labels import label_key
-from faultlens.errors import BadInputError, Notice, quote, quote_all
+from faultlens.charts.rows import group_means
+from faultlens.errors import BadInputError
 from faultlens.model.bundle import Bundle, LabelledRows, PhaseOneRows
 from faultlens.model.categories import Category
 from faultlens.model.columns import ROLE_COLUMNS, UNWANTED, Columns, choose_columns, numeric_columns, spelled
 from faultlens.model.intake import Binding, Intake
+from faultlens.model.kept_rows import (
+    check_one_period,
+    drop_unfit_rows,
+    excluded_rows,
+    whole_subgroups,
+    without_empty_rows,
+)
 from faultlens.model.model import Model
 from faultlens.model.named_rows import NamedRows
 from faultlens.model.options import FitOptions, RoleOptions
 from faultlens.model.report import ChartLimit, Ignored, Report, Setting, Variable
 from faultlens.model.review import fit_notices, review_rows
-from faultlens.model.sheet import departures, resolve_settings
+from faultlens.model.sheet import resolve_settings
 from faultlens.names import key
 from faultlens.tables.table import Table
 from faultlens.tables.times import date_order_of
-
-
-def _excluded_rows(table: Table, options: FitOptions) -> tuple[int, ...]:
-    wanted = {text.strip() for text in options.exclude}
-    if wanted and options.id:
-        ids = table.texts(options.id)
-        if unknown := wanted - set(ids):
-            raise BadInputError(
-                f"`exclude` names {quote_all(sorted(unknown))}, which is no value of {quote(options.id)}."
-            )
-        return tuple(row for row, text in enumerate(ids) if text in wanted)
-    for text in sorted(wanted):
-        if not (text.isdecimal() and len(text) < 10 and int(text) < table.height):
-            raise BadInputError(
-                f"`exclude` names {quote(text)}, but the rows are numbered 0 to {table.height - 1}. "
-                "Repeat the option for each row, or add id=COLUMN to exclude by id."
-            )
-    return tuple(sorted({int(text) for text in wanted}))
-
-
-def _leave_out(kept: Bools, unfit: Bools, table: Table, code: str, why: str) -> list[Notice]:
-    rows = np.flatnonzero(kept & unfit)
-    kept[rows] = False
-    places = ", ".join(table.place(row).lower() for row in rows[:5]) + ", ..." * (len(rows) > 5)
-    return [Notice(code, f"Rows left out because {why}: {len(rows)} ({places}).")] if len(rows) else []
 
 
 def _settings(table: Table, options: FitOptions, kept: Bools) -> tuple[tuple[Setting, ...], dict[str, Floats]]:
@@ -57,27 +38,6 @@ def _settings(table: Table, options: FitOptions, kept: Bools) -> tuple[tuple[Set
     present = spelled(table, tuple(name for name in named if table.find(name)))
     columns = {name: table.numbers((name,))[:, 0] for name in present}
     return resolve_settings(options, (), {name: values[kept] for name, values in columns.items()}), columns
-
-
-def _check_one_period(table: Table, kept: Bools) -> None:
-    labels = {label_key(text) for text, keep in zip(table.texts("label"), kept, strict=True) if text and keep}
-    if len(labels) > 1:
-        raise BadInputError(
-            f"The rows carry several labels ({quote_all(sorted(labels), 4)}), but Phase I must be one good "
-            "period. Post faults to `train`, or add ignore=label if all these rows are good."
-        )
-
-
-def _drop_unfit_rows(
-    table: Table, kept: Bools, columns: Columns, settings: tuple[Setting, ...], logged: dict[str, Floats]
-) -> list[Notice]:
-    notices = []
-    if settings := tuple(setting for setting in settings if setting.name in logged):
-        signs = departures(np.column_stack([logged[setting.name] for setting in settings]), settings)
-        off_nominal = np.nansum(np.abs(signs), axis=1) > 0
-        notices += _leave_out(kept, off_nominal, table, "off_nominal_rows", "a setting is not nominal")
-    gaps = np.asarray(sum(np.isnan(values).astype(np.int16) for values in columns.numbers.values()))
-    return notices + _leave_out(kept, 2 * gaps > len(columns.numbers), table, "empty_rows", "most values are missing")
 
 
 def _rows_to_keep(table: Table, columns: Columns, logged: dict[str, Floats], options: FitOptions) -> PhaseOneRows:
@@ -137,27 +97,6 @@ def _bind(table: Table, columns: Columns, options: FitOptions, kept: Bools) -> B
     return Binding(tuple(numbers), tuple(levels), roles, order)
 
 
-def _whole_subgroups(
-    table: Table, intake: Intake, binding: Binding, excluded: tuple[int, ...]
-) -> tuple[Ints, list[Notice]]:
-    """The subgroups to fit on. Excluding a subgroup's first row, as the review lists it, excludes all of it."""
-    sizes, firsts = intake.sample.sizes, intake.rows
-    assert sizes is not None
-    assert firsts is not None
-    usable = group_sums(1.0 * (2 * np.isnan(intake.sample.values).sum(axis=1) <= len(binding.numbers)), sizes)
-    short = (sizes < (binding.roles.subgroup_size or 2)) | (usable < 2)
-    places = ", ".join(table.place(row).lower() for row in firsts[short][:5])
-    notices = [Notice("incomplete_subgroups", f"Incomplete subgroups left out: {short.sum()} (from {places}).")] * bool(
-        short.any()
-    )
-    whole = np.flatnonzero(~short & ~np.isin(firsts, excluded))
-    if len(whole) < 2:
-        raise BadInputError(
-            f"Too few subgroups: {len(whole)} with at least two rows. Send 20 or more, or check the subgroup option."
-        )
-    return whole, notices
-
-
 def _steady_within_subgroups(intake: Intake, binding: Binding) -> list[str]:
     """Columns that change only between subgroups, such as a lot's own figure, have no spread to chart against."""
     values, sizes = intake.sample.values, intake.sample.sizes
@@ -180,27 +119,26 @@ def _describe(names: tuple[str, ...], binding: Binding, baseline: Baseline) -> t
 
 
 def fit(table: Table, options: FitOptions) -> Bundle:
-    request, excluded = _request(options), _excluded_rows(table, options)
+    request, excluded = _request(options), excluded_rows(table, options)
     kept = np.ones(table.height, np.bool_)
     kept[list(excluded)] = False
     if not kept.any():
         raise BadInputError("`exclude` leaves no rows. Exclude fewer.")
     if table.find("label") and not options.variables and "label" not in map(key, options.ignore):
-        _check_one_period(table, kept)
+        check_one_period(table, kept)
     settings, logged = _settings(table, options, kept)
     columns = choose_columns(table, options, list(logged), kept)
-    notices = [*table.source.notices, *_drop_unfit_rows(table, kept, columns, settings, logged)]
+    notices = [*table.source.notices, *drop_unfit_rows(table, kept, columns, settings, logged)]
     if not kept.any():
         raise BadInputError(f"No row is left to fit on. {notices[-1].detail}")
     binding = _bind(table, columns, options, kept)
     stored = _rows_to_keep(table, columns._replace(roles=binding.roles), logged, options)
 
     grouped = bool(options.subgroup or options.subgroup_size)
-    if grouped:
-        kept[list(excluded)] = True  # a subgroup is formed first, and excluded whole
     values = stored.rows.pick(binding.numbers)
     if grouped:
-        values[list(excluded)] = np.nan
+        # A row that is left out keeps its place, or every later subgroup would shift by one.
+        values[~kept], kept[:] = np.nan, True
     intake = binding.read(
         table, RoleOptions(), {}, True, kept=None if kept.all() else np.flatnonzero(kept), values=values
     )
@@ -208,8 +146,8 @@ def fit(table: Table, options: FitOptions) -> Bundle:
     if grouped:
         if steady := _steady_within_subgroups(intake, binding):
             return _fit_without(table, options, steady, "never varies within a subgroup", columns)
-        units, incomplete = _whole_subgroups(table, intake, binding, excluded)
-        sample, notices = _without_empty_rows(sample.take(units)), notices + incomplete
+        units, incomplete = whole_subgroups(table, intake, binding, excluded)
+        sample, notices = without_empty_rows(sample.take(units)), notices + incomplete
 
     designed = design(sample, list(binding.numbers), [len(category.levels) for category in binding.categories], request)
     baseline, charts = designed.phase1.rows.baseline, designed.charts
@@ -245,10 +183,3 @@ def _fit_without(table: Table, options: FitOptions, names: list[str], reason: st
     bundle = fit(table, options.model_copy(update={"variables": variables}))
     report = replace(bundle.model.report, ignored=(*columns.ignored, *(Ignored(name, reason) for name in names)))
     return replace(bundle, model=replace(bundle.model, report=report))
-
-
-def _without_empty_rows(sample: Sample) -> Sample:
-    assert sample.sizes is not None
-    present = ~np.isnan(sample.values).all(axis=1)
-    sizes = group_sums(np.asarray(present, np.float64), sample.sizes).astype(np.int64)
-    return Sample(sample.values[present], sample.levels[present], sample.runs[present], sizes)

@@ -75,10 +75,9 @@ class Binding(Struct, frozen=True):
         in_time_order: bool,
         more_to_come: bool = False,
         kept: Ints | None = None,
-        runs: Sequence[str | None] | None = None,
         values: Floats | None = None,
     ) -> Intake:
-        """`kept` picks rows of the table; `runs` and `values` stand in for its columns."""
+        """`kept` picks rows of the table; `values` stands in for its numbers."""
         if self.categories:
             table.positions((*self.numbers, *(category.name for category in self.categories)))
         values = table.numbers(self.numbers) if values is None else values
@@ -88,9 +87,8 @@ class Binding(Struct, frozen=True):
             levels[:, column] = category.codes(texts[column])
         id_column, time_column = self.role_column(table, "id", asked), self.role_column(table, "time", asked)
         times = table.times(time_column, self.date_order) if time_column else None
-        if runs is None and (run_column := self.role_column(table, "run", asked)):
-            runs = table.texts(run_column)
-        run_names, run_numbers = number_runs(runs, table.height)
+        run_column = self.role_column(table, "run", asked)
+        run_names, run_numbers = number_runs(table.texts(run_column) if run_column else None, table.height)
 
         sample, rows = Sample(values, levels, run_numbers), kept
         if times and in_time_order and table.height > 1:

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from faultlens.charts.registry import NAMED_CHARTS
 from faultlens.charts.rows import Rows, make_rows
 from faultlens.charts.spread import scale_scores
 from faultlens.errors import BadInputError, Notice
@@ -120,7 +121,7 @@ def find_onset(
         raise BadInputError("No row or subgroup has enough values to be judged. Check for missing values.")
 
     phase1, onset = phase_one_rows(model, stored), None
-    statistical = [chart for chart in model.charts if chart.alpha and chart.name != "levels"]
+    statistical = [chart for chart in model.charts if chart.alpha and chart.name in NAMED_CHARTS]
     found, broken = scan(rows, phase1, all(chart.exact for chart in statistical)), first_break(rows, phase1)
     # A signal on the last verdict is rare enough by chance to vouch for a change.
     vouched = model.report.alpha <= 0.02 and any(

@@ -11,6 +11,7 @@ from faultlens.charts.baseline import Baseline
 from faultlens.charts.chart import Chart, PhaseOne
 from faultlens.charts.design import Design
 from faultlens.charts.held_out import held_out_values
+from faultlens.charts.registry import NAMED_CHARTS
 from faultlens.charts.t2 import HotellingT2
 from faultlens.errors import Notice, quote, quote_all
 from faultlens.model.report import Outlier, PhaseOneReview
@@ -22,7 +23,7 @@ def _fitted_values(design: Design) -> tuple[Chart, Floats, Floats, Bools, str]:
     """The chart that reviews the rows, their values and limits on it, which stand out, and the basis."""
     phase1, rows = design.phase1, design.phase1.rows
     charts: list[Chart] = [chart for chart in design.charts if chart.alpha and not chart.memory_size]
-    if not charts or charts[0].name == "levels":
+    if not charts or charts[0].name not in NAMED_CHARTS:
         charts.insert(
             0, replace(HotellingT2.prepare(rows, phase1).with_exact_limit(phase1, phase1.request.alpha), exact=True)
         )
@@ -36,7 +37,7 @@ def _fitted_values(design: Design) -> tuple[Chart, Floats, Floats, Bools, str]:
             chart.exact and chart.name == "t2" and phase1.shrunk_t2 is not None and len(phase1.shrunk_t2) == len(values)
         ):
             values = phase1.shrunk_t2
-        elif not chart.exact and phase1.folds and chart.name != "levels":
+        elif not chart.exact and phase1.folds and chart.name in NAMED_CHARTS:
             unseen = held_out_values(chart, phase1) * limits / chart.limit
             values = np.where(np.isnan(unseen), values, unseen)
         readings.append((values, limits, basis))
