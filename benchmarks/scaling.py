@@ -1,4 +1,4 @@
-"""Time and memory of `fit` and `score` over HTTP, at 100,000 and 1,000,000 rows of 20 columns. Linux only."""
+"""Time and memory over HTTP as the rows grow tenfold, with 20 columns. Linux only."""
 
 import re
 import tempfile
@@ -47,11 +47,19 @@ def measure(route, accept, rows):
 
 def main():
     rows = pl.DataFrame((np.random.default_rng(0).normal(size=(1_000_000, 20)) * 10 + 100).round(4))
-    print("| Call | 100,000 rows | 1,000,000 rows | Time ratio | Memory ratio |\n|---|---|---|---|---|")
-    for route, accept in (("fit", "application/json"), ("score", "application/json"), ("score", "text/csv")):
-        small, large = measure(route, accept, rows.head(100_000)), measure(route, accept, rows)
+    print("| Call | Rows | A tenth of them | All | Time ratio | Memory ratio |\n|---|---|---|---|---|---|")
+    for route, accept, count in (
+        ("fit", "application/json", 1_000_000),
+        ("score", "application/json", 1_000_000),
+        ("score", "text/csv", 1_000_000),
+        ("onset", "application/json", 100_000),
+    ):
+        small, large = (measure(route, accept, rows.head(size)) for size in (count // 10, count))
         sizes = " | ".join(f"{seconds:.2f} s, {memory:.0f} MiB" for seconds, memory in (small, large))
-        print(f"| `{route}`, {accept} | {sizes} | {large[0] / small[0]:.1f} | {large[1] / small[1]:.1f} |", flush=True)
+        print(
+            f"| `{route}`, {accept} | {count:,} | {sizes} | {large[0] / small[0]:.1f} | {large[1] / small[1]:.1f} |",
+            flush=True,
+        )
     content, start = rows.write_csv().encode(), time.perf_counter()
     pl.read_csv(content)
     print(f"\nPolars reads the {len(content) / 2**20:.0f} MiB CSV in {time.perf_counter() - start:.2f} s.")
