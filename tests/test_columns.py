@@ -32,10 +32,11 @@ ROW = pl.int_range(pl.len())
         ("Shift", ROW // 4 % 3, "a code"),
         ("day", pl.format("{}.03.2024", ROW // 3 + 10), "timestamp"),
         ("day", pl.format("{} Mar", ROW // 3 + 10), "timestamp"),
+        ("Remarks", pl.lit("checked"), "free text"),
         ("remark", pl.lit(None), "no values"),
         ("lab", pl.when(ROW % 5 == 0).then(ROW.sin()), "more than half"),
     ],
-    ids=range(19),
+    ids=range(20),
 )
 def test_what_is_no_measurement_is_listed_and_not_monitored(name, column, reason):
     bundle = fitted(NORMAL.with_columns(column.alias(name)).write_csv())

@@ -22,6 +22,7 @@ UNWANTED = ("ignored on request", "not in `variables`")
 _REASONS = {
     "empty": "no values",
     "time": "timestamp",
+    "remark": "free text",
     "identifier": "identifier: its values keep being new",
 }
 
@@ -83,7 +84,7 @@ def choose_columns(table: Table, options: FitOptions, settings: list[str], kept:
         kind = "category" if name in categorical else None if reason else survey(table, name)
         if reason is None and name not in asked:
             reason = "labels" if key(name) == "label" else _REASONS.get(kind or "")
-        if reason is None and kind in ("category", "identifier"):
+        if reason is None and kind in ("category", "identifier", "remark"):
             texts = table.texts(name)
             usable = {text for text in set(texts) if level_key(text)}
             present = sum(text in usable for text in compress(texts, kept.tolist()))

@@ -28,6 +28,9 @@ def nature_of_change(rows: Rows, start: int, found: Scan) -> tuple[Kind, Ints]:
     stretch = np.abs(scores.sum(axis=0)) / np.sqrt(len(after) * np.maximum(scores.var(axis=0), 1))
     error = np.sqrt(1 / len(after) + max(baseline.group_size, 1) / baseline.rows)
     z, _, flagged = ram_terms(center[None] / error, baseline.whitening, baseline.precision, baseline.limits)
+    if baseline.serial:
+        # The mean of serial rows is hardly surer than one row, so only what stands out in one is named.
+        flagged = ram_terms(center[None], baseline.whitening, baseline.precision, baseline.limits)[2]
     shift = np.abs(z[0]) / np.sqrt(np.maximum(baseline.z(points[after]).var(axis=0), 1))
     plain = np.abs(center) / error / np.sqrt(np.maximum(points[after].var(axis=0), 1))
 

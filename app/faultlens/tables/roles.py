@@ -13,7 +13,7 @@ from faultlens.tables.numbers import is_number
 from faultlens.tables.table import SAMPLE_ROWS, Table
 from faultlens.tables.times import is_time
 
-Kind = Literal["empty", "number", "time", "identifier", "category"]
+Kind = Literal["empty", "number", "time", "identifier", "remark", "category"]
 
 _ENOUGH_ROWS = 20_000
 _TIME_NAME = re.compile(r"(.*_)?(time_?stamp|date_?time|date|datum|zeitstempel|epoch)(_.*)?|time|zeit|ts|.*_at")
@@ -25,6 +25,7 @@ _IDENTIFIER_NAME = re.compile(
 _CODE_NAME = re.compile(
     r"(shift|operator|machine|line|cavity|station|tool|recipe|product)(_?(no\.?|nr\.?|number|code))?"
 )
+_REMARK_NAME = re.compile(r"(.*_)?(remark|comment|note|description|bemerkung|kommentar)s?")
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[AP]M)?", re.IGNORECASE)
 _DAY_AND_MONTH = re.compile(r"\d\d?[ -](jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*", re.IGNORECASE)
 # A measurement with its unit typed in: not a number, and yet no category either.
@@ -57,6 +58,8 @@ def survey(table: Table, name: str) -> Kind:
         is_time(text) or bool(_CLOCK.fullmatch(text) or _DAY_AND_MONTH.fullmatch(text)) for text in distinct
     ) > len(distinct):
         return "time"
+    if _REMARK_NAME.fullmatch(key(name)):
+        return "remark"
     return "identifier" if _keeps_being_new(sample) or _IDENTIFIER_NAME.fullmatch(key(name)) else "category"
 
 
