@@ -5,7 +5,8 @@ from functools import cached_property
 import numpy as np
 from msgspec import Struct
 
-from faultlens.arrays import Floats, kernel, require, require_floats
+from faultlens.arrays import Floats, Ints, has_gaps, kernel, require, require_floats
+from faultlens.charts.sweep import completed, t2_values
 
 # A tied variable's scale is set so that a break starts at this many units of it.
 BROKEN = 10.0
@@ -62,6 +63,19 @@ class Baseline(Struct, frozen=True, dict=True):
     def memory_size(self) -> int:
         """Whether a run has begun, then the last value of each drifting variable."""
         return self.serial + len(self.drifting)
+
+    def t2(self, deviations: Floats) -> tuple[Floats, Ints]:
+        """Each row's T², and the number of variables it rests on."""
+        return t2_values(deviations, self.whitening, self.precision)
+
+    def completed(self, deviations: Floats) -> Floats:
+        """The free deviations, each gap filled with what the row's other values predict.
+
+        It may be `deviations` itself, so it is for reading only.
+        """
+        if self.free == self.size and not has_gaps(deviations):
+            return deviations
+        return completed(deviations, self.whitening, self.precision, self.correlation)
 
     def z(self, deviations: Floats) -> Floats:
         """RAM's signed terms of the free variables, for rows without gaps."""

@@ -12,7 +12,6 @@ from faultlens.charts.estimate import gauge_steps, reshaped
 from faultlens.charts.folds import assign_folds
 from faultlens.charts.quantiles import SURE, glitches, serial_upper_point, upper_point
 from faultlens.charts.rows import Rows, group_means
-from faultlens.charts.sweep import t2_values
 
 MOST_CELLS = 4_000_000  # more rows than this add little to a limit
 
@@ -20,7 +19,7 @@ MOST_CELLS = 4_000_000  # more rows than this add little to a limit
 def _gross(rows: Rows) -> Bools:
     """At most 5% of the rows, far beyond any normal limit."""
     baseline = rows.baseline
-    values = t2_values(rows.deviations, baseline.whitening, baseline.precision)[0]
+    values = baseline.t2(rows.deviations)[0]
     return np.asarray(values > max(3 * special.chdtri(baseline.free, 0.001), np.quantile(values, 0.95)))
 
 

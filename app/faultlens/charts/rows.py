@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from faultlens.arrays import Bools, Floats, Ints, has_gaps, kernel
+from faultlens.arrays import Bools, Floats, Ints, kernel
 from faultlens.charts.baseline import Baseline
-from faultlens.charts.sweep import completed
 
 MISSING_LEVEL = -1  # a new level has the code after its category's last
 
@@ -60,14 +59,7 @@ class Rows(NamedTuple):
         return self._replace(baseline=baseline, deviations=baseline.deviations(self.charted))
 
     def completed(self) -> Floats:
-        """The free deviations without gaps. It may be `deviations` itself, so it is for reading only."""
-        return _completed(self.baseline, self.deviations)
-
-
-def _completed(baseline: Baseline, deviations: Floats) -> Floats:
-    if baseline.free == baseline.size and not has_gaps(deviations):
-        return deviations
-    return completed(deviations, baseline.whitening, baseline.precision, baseline.correlation)
+        return self.baseline.completed(self.deviations)
 
 
 @kernel
@@ -112,7 +104,7 @@ def _subgroup_rows(baseline: Baseline, sample: Sample, given: Ints) -> Rows:
     usable = _scorable(sample.values, deviations, free)
     sizes = group_sums(usable.astype(np.float64), given).astype(np.int64)
     values, deviations = sample.values[usable], deviations[usable]
-    filled, means = _completed(baseline, deviations), group_means(values, sizes)
+    filled, means = baseline.completed(deviations), group_means(values, sizes)
     centers = group_means(filled, sizes)
     # A break in any one row breaks the subgroup.
     scaled = np.concatenate([centers * np.sqrt(sizes)[:, None], np.zeros((len(sizes), baseline.size - free))], axis=1)

@@ -11,7 +11,6 @@ from faultlens.charts.held_out import held_out_values, make_folds, with_held_out
 from faultlens.charts.quantiles import bootstrap_point, kde_point
 from faultlens.charts.registry import CHARTS, AnyChart
 from faultlens.charts.rows import Rows
-from faultlens.charts.sweep import t2_values
 from faultlens.charts.traits import FEWEST_FOR_SHAPE
 from faultlens.errors import BadInputError
 
@@ -31,7 +30,7 @@ def choose_charts(rows: Rows, request: Request, normal: bool) -> dict[str, float
         return {"t2": 0.5, "ewma": 0.5}
     if not normal and request.limit_method == "auto":
         # Under very heavy tails T²'s limit is too high to catch much, and alpha spent on it is wasted.
-        tail = np.quantile(t2_values(rows.deviations[:20_000], baseline.whitening, baseline.precision)[0], 0.99)
+        tail = np.quantile(baseline.t2(rows.deviations[:20_000])[0], 0.99)
         share = 0.1 if tail > 10 * special.chdtri(baseline.free, 0.01) else 0.3
         return {"t2": share, "surprisal": 1 - share}
     return {"t2": 1}

@@ -10,7 +10,6 @@ from faultlens.charts.baseline import Baseline
 from faultlens.charts.chart import Chart, PhaseOne, Reading
 from faultlens.charts.limits import chi2_ratios, cube_root_limits, fitted_row_limits, hotelling_limits
 from faultlens.charts.rows import Rows
-from faultlens.charts.sweep import t2_values
 from faultlens.errors import BadInputError
 
 
@@ -64,7 +63,7 @@ class HotellingT2(Chart, frozen=True, kw_only=True, tag="t2"):
 
     def score(self, rows: Rows, memory: Floats) -> Reading:
         baseline = rows.baseline
-        values, present = t2_values(rows.deviations, baseline.whitening, baseline.precision)
+        values, present = baseline.t2(rows.deviations)
         limits = self.ratios[present] * (self.limit if rows.lone is None else self.limits_for(rows))
         if rows.subgroups is not None:
             limits *= (baseline.rows + rows.subgroups.sizes) / (baseline.rows + baseline.group_size)

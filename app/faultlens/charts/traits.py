@@ -5,7 +5,6 @@ from scipy import special
 
 from faultlens.arrays import Floats, Ints
 from faultlens.charts.rows import Rows, group_means
-from faultlens.charts.sweep import t2_values
 
 FEWEST_FOR_SHAPE = 100  # with fewer rows, their own tail is a worse guide than the normal one
 FEWEST_FOR_MEMORY = 50
@@ -35,7 +34,7 @@ def non_normality(rows: Rows) -> str | None:
     if baseline.shrunk or rows.subgroups is not None:
         return None
     # Mardia's kurtosis, on each T² carried to the χ²(p) value with the same chance.
-    values, used = t2_values(np.ascontiguousarray(rows.deviations[::step]), baseline.whitening, baseline.precision)
+    values, used = baseline.t2(np.ascontiguousarray(rows.deviations[::step]))
     count, free, used = len(rows.runs), baseline.free, np.maximum(used, 1)
     chances = special.betaincc(used / 2, (count - used - 1) / 2, np.minimum(values * count / (count - 1) ** 2, 1))
     spread = ((special.chdtri(free, chances.clip(1e-15, 1)) - free) ** 2).mean() / (2 * free)
@@ -47,7 +46,7 @@ def non_normality(rows: Rows) -> str | None:
 
 def varies_between_subgroups(rows: Rows) -> bool:
     baseline = rows.baseline
-    values = t2_values(rows.deviations[rows.scorable], baseline.whitening, baseline.precision)[0]
+    values = baseline.t2(rows.deviations[rows.scorable])[0]
     usual = baseline.limits[-1] / special.chdtri(baseline.free, 0.0027) if baseline.shrunk else 1
     ratio = (
         np.median(values) / special.chdtri(baseline.free, 0.5) * max(1 - baseline.free / baseline.freedom, 0.1) / usual

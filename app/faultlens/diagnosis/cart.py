@@ -10,7 +10,6 @@ import numpy as np
 
 from faultlens.arrays import Bools, Floats, Ints, require, require_indices
 from faultlens.charts.baseline import Baseline
-from faultlens.charts.sweep import t2_values
 from faultlens.diagnosis.diagnoser import Evidence, Examples, usual_level
 from faultlens.diagnosis.growing import grow, leaf_probabilities, pruned
 from faultlens.diagnosis.level_effects import telling_levels
@@ -56,7 +55,7 @@ def _simulate(
     deviations = bounded(deviations, baseline.free)
 
     def past_t2(deviations: Floats) -> Bools:
-        t2 = t2_values(deviations, baseline.whitening, baseline.precision)[0]
+        t2 = baseline.t2(deviations)[0]
         return np.asarray((t2 > baseline.limits[-1]) | deviations[:, baseline.free :].any(axis=1))
 
     # Only signalling rows are diagnosed. Where T² gave the real signals, it can say which these are.

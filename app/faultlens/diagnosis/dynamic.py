@@ -15,7 +15,6 @@ from faultlens.charts.baseline import Baseline
 from faultlens.charts.covariance import whitening_of
 from faultlens.charts.folds import assign_folds
 from faultlens.charts.smoothing import smooth
-from faultlens.charts.sweep import completed
 from faultlens.diagnosis.diagnoser import (
     Diagnoser,
     Diagnosis,
@@ -44,7 +43,7 @@ def _points(evidence: Evidence) -> Floats:
     baseline = evidence.baseline
     points = bounded(evidence.deviations, baseline.free)
     if has_gaps(points):
-        points[:, : baseline.free] = completed(points, baseline.whitening, baseline.precision, baseline.correlation)
+        points[:, : baseline.free] = baseline.completed(points)
         points[np.isnan(points)] = 0
     return points
 

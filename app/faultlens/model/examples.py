@@ -7,7 +7,6 @@ import numpy as np
 
 from faultlens.arrays import Bools, Floats
 from faultlens.charts.rows import Sample
-from faultlens.charts.sweep import completed, t2_values
 from faultlens.diagnosis.diagnoser import Evidence, Examples
 from faultlens.diagnosis.labels import unify
 from faultlens.errors import Notice, quote_all
@@ -66,9 +65,7 @@ def _fill_gaps(evidence: Evidence, rows: Bools) -> None:
     evidence.values[rows] = np.where(np.isnan(values), np.nanmean(values, axis=0), values)
     center = np.ma.masked_invalid(deviations).mean(axis=0).filled(0)
     filled = np.where(np.isnan(deviations), center, deviations)
-    filled[:, :free] = center[:free] + completed(
-        deviations - center, baseline.whitening, baseline.precision, baseline.correlation
-    )
+    filled[:, :free] = center[:free] + baseline.completed(deviations - center)
     evidence.deviations[rows] = np.where(np.isnan(deviations), filled, deviations)
 
 
@@ -81,7 +78,7 @@ def _objection(evidence: Evidence) -> str | None:
     if lacking := [evidence.variables[at] for at in np.flatnonzero(np.isnan(evidence.values).all(axis=0)).tolist()]:
         return f"its rows have no usable values of {quote_all(lacking)}"
     center = np.median(np.nan_to_num(evidence.deviations), axis=0, keepdims=True)
-    shift = t2_values(center, baseline.whitening, baseline.precision)[0][0]
+    shift = baseline.t2(center)[0][0]
     by_chance = baseline.limits[-1] * (1.6 / count + 1 / baseline.rows)
     if 2 * evidence.signalled.sum() < count and shift < _SMALLEST_SHIFT**2 + by_chance:
         return (

@@ -88,9 +88,8 @@ def _with_time(model: Model, table: Table, options: OnsetOptions, warnings: list
     """Order matters here even where it does not to the charts, so a table's only column of times is used."""
     if model.binding.role_column(table, "time", options):
         return options
-    others = [
-        name for name in table.names if table.names.count(name) == 1 and key(name) not in set(map(key, model.variables))
-    ]
+    monitored = set(map(key, model.variables))
+    others = [name for name in table.names if key(name) not in monitored and table.names.count(name) == 1]
     stamps = [name for name in others if is_time_name(name) or survey(table, name) == "time"]
     try:
         if len(stamps) == 1 and table.times(stamps[0], model.binding.date_order):

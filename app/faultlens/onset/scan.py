@@ -48,9 +48,8 @@ def _simulated(rows: Rows) -> Rows:
 
 
 def _normal_scores(signal: Floats, reference: Floats) -> Floats:
-    ranked = np.sort(reference)
-    knots, first, counts = np.unique(ranked, return_index=True, return_counts=True)
-    scores = special.ndtri((first + counts / 2) / len(ranked))
+    knots, counts = np.unique(reference, return_counts=True)
+    scores = special.ndtri((np.cumsum(counts) - counts / 2) / len(reference))
     # Beyond Phase I's range the score keeps rising, slowly, so that a large change still has a sharp start.
     beyond = (signal - signal.clip(knots[0], knots[-1])) / max(knots[-1] - knots[0], 1e-12)
     return np.asarray(np.interp(signal, knots, scores) + np.sign(beyond) * np.minimum(2 * np.log1p(np.abs(beyond)), 3))
@@ -100,6 +99,7 @@ def scan(series: Rows, phase1: Rows, textbook: bool) -> Scan:
     reference = phase1 if own_ranks else _simulated(series)
     freedom = tail_freedom(reference)
     usual, signals = _signals(reference, freedom)[reference.scorable], _signals(series, freedom)
+    past = _signals(phase1, freedom)[phase1.scorable] if serial and not own_ranks else usual
     free, width = baseline.free, signals.shape[1]
 
     gaps = np.isnan(series.deviations[:, :free]) | ~series.scorable[:, None]
@@ -114,13 +114,12 @@ def scan(series: Rows, phase1: Rows, textbook: bool) -> Scan:
     # People ask soon after a signal, so half of the prior lies on recent starts.
     recent = 1 / np.arange(count, 0, -1)
     starts = np.log(0.5 / count + 0.5 * recent / recent.sum())
-    single, together, by_signal = np.full(count, -np.inf), starts.copy(), np.full(width, -np.inf)
+    single, by_signal = np.full(count, -np.inf), np.full(width, -np.inf)
     for columns in np.array_split(np.arange(width), min(1 + count * width // _BLOCK_CELLS, width)):
         scores = np.column_stack([_normal_scores(signals[:, at], usual[:, at]) for at in columns])
         scores[absent[:, columns]] = 0
         memory = np.ones(len(columns))
         if serial:
-            past = _signals(phase1, freedom)[phase1.scorable] if not own_ranks else usual
             memory = _long_run_variance(np.column_stack([_normal_scores(past[:, at], usual[:, at]) for at in columns]))
         gap, variance = _gaps(scores, memory * _jitter(scores), 2 * memory / known + misfit[columns] ** 2)
         rising = np.where(columns > free, _RISING_SPREAD, 0.5)
@@ -129,13 +128,15 @@ def scan(series: Rows, phase1: Rows, textbook: bool) -> Scan:
             factors = _log_factors(gap, variance, step, step / 3) + np.log(prior) + starts[:, None]
             single = np.logaddexp(single, special.logsumexp(factors, axis=1))
             by_signal[columns] = np.logaddexp(by_signal[columns], special.logsumexp(factors, axis=0))
-    # Every variable may also shift a little, each its own way.
-    white = series.completed() @ baseline.whitening.T
-    usual_white = reference.completed()[reference.scorable] @ baseline.whitening.T
-    for at in range(free if not serial else 0):
-        scores = np.where(~gaps.any(axis=1), _normal_scores(white[:, at], usual_white[:, at]), 0)[:, None]
-        together += _log_factors(*_gaps(scores, _jitter(scores), np.array([2 / known])), 0, 0.7)[:, 0]
-    evidence = single if serial else np.logaddexp(single, together + np.log(0.1))
+    evidence = single
+    if not serial:
+        # Every variable may also shift a little, each its own way.
+        white, whole, together = series.completed() @ baseline.whitening.T, ~gaps.any(axis=1), starts.copy()
+        usual_white = reference.completed()[reference.scorable] @ baseline.whitening.T
+        for at in range(free):
+            scores = np.where(whole, _normal_scores(white[:, at], usual_white[:, at]), 0)[:, None]
+            together += _log_factors(*_gaps(scores, _jitter(scores), np.array([2 / known])), 0, 0.7)[:, 0]
+        evidence = np.logaddexp(single, together + np.log(0.1))
     # Phase I gives only a rough measure of serial dependence, and a short one of anything.
     changed = bool(
         special.logsumexp(evidence)
