@@ -8,6 +8,7 @@ import ruptures
 from checks import assert_problem, post
 from faultlens.model.bundle import Bundle
 from faultlens.model.file import pack, unpack
+from faultlens.model.onset import phase_one_rows
 from faultlens.onset.network import binomial_start
 from harness import dated, fitted, trained
 from processes import autoregressive, correlated, frame, stretched
@@ -142,3 +143,8 @@ def test_awkward_but_unchanged_subgroups_seldom_get_an_onset(process):
         present = (pl.int_range(pl.len()) < 250) | (process != "dropout")
         found += [dated(bundle, rows(500).with_columns(x1=pl.when(present).then("x1"))) is not None for _ in range(4)]
     assert np.mean(found) <= 0.08
+
+
+def test_an_excluded_subgroup_does_not_shift_the_reference_subgroups():
+    bundle = fitted(frame(correlated(np.random.default_rng(10), 200, 3)), subgroup_size=5, exclude=["10"])
+    assert phase_one_rows(bundle.model, bundle.phase1).subgroups.sizes.tolist() == [5] * 39

@@ -46,9 +46,15 @@ class Dated(Struct):
 
 
 def phase_one_rows(model: Model, stored: PhaseOneRows) -> Rows:
-    table = stored.table()
-    kept = np.setdiff1d(np.arange(table.height), model.report.phase1.excluded)[-_REFERENCE_ROWS:]
-    return make_rows(model.baseline, model.binding.read(table, RoleOptions(), {}, True, kept=kept).sample)
+    """The last rows or subgroups of Phase I, without those that `exclude` left out."""
+    table, excluded, size = stored.table(), list(model.report.phase1.excluded), model.baseline.group_size
+    values = table.numbers(model.binding.numbers)
+    # An excluded row keeps its place until the subgroups are formed, or every later one would shift.
+    values[excluded] = np.nan
+    intake = model.binding.read(table, RoleOptions(), {}, True, values=values)
+    firsts = np.arange(table.height) if intake.rows is None else intake.rows
+    units = np.flatnonzero(~np.isin(firsts, excluded))[-max(_REFERENCE_ROWS // max(size, 1), 100) :]
+    return make_rows(model.baseline, intake.sample.take(units))
 
 
 def _fit_networks(model: Model, stored: PhaseOneRows, shifted: Rows | None) -> tuple[Network, ...]:
