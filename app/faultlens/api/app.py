@@ -10,7 +10,7 @@ from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from faultlens.api import diagnosis_routes, model_routes, service_routes
+from faultlens.api import console_routes, diagnosis_routes, model_routes, service_routes
 from faultlens.api.front import Front
 from faultlens.api.problems import answer_error
 from faultlens.api.service import Service
@@ -48,7 +48,7 @@ def create_app() -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     # Not include_router, whose nested matching is paid for on every request.
-    for module in (diagnosis_routes, model_routes, service_routes):
+    for module in (diagnosis_routes, model_routes, service_routes, console_routes):
         app.router.routes.extend(module.router.routes)
     app.mount("/static/swagger", StaticFiles(packages=[("fastapi_swagger", "resources")]))
     app.openapi = cache(partial(build_spec, app))  # type: ignore[method-assign]

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 
 from fastapi import Query, Request, Response
 from fastapi.openapi.docs import get_swagger_ui_html
-from fastapi.responses import RedirectResponse
 from msgspec import Struct
 
 from faultlens.api.routing import as_json, new_router
@@ -48,8 +47,3 @@ async def docs(request: Request, options: Annotated[Options, Query()]) -> Respon
             "defaultModelsExpandDepth": 0,
         },
     )
-
-
-@router.get("/", include_in_schema=False)
-async def home(request: Request, options: Annotated[Options, Query()]) -> Response:
-    return RedirectResponse("docs")
