@@ -12,7 +12,7 @@ from faultlens.tables.options import Options
 
 router = new_router("Console", prefix="")
 router.mount("/static/console", StaticFiles(packages=[("faultlens", "console")]))
-router.mount("/static/uplot", StaticFiles(packages=[("uplot", "static")]))
+router.mount("/static/plotly", StaticFiles(packages=[("plotly", "package_data")]))
 
 
 @router.get("/", include_in_schema=False)
