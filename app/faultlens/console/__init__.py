@@ -1,1 +1,1 @@
-"""The web page: a client of the public API."""
+"""The web console: static files that use only the public API."""

@@ -1,0 +1,142 @@
+// One control chart, on uPlot.
+
+import { fill, h } from "../lib/dom.js";
+import { count, dateTime, number } from "../lib/format.js";
+import { notice } from "../parts/layout.js";
+import { followKeys, followPointer, nearestTo } from "./cursor.js";
+import { FONT, inPlot, paintBehind, paintOver, palette } from "./paint.js";
+import { PAPER_WIDTH, onPaper } from "./paper.js";
+import { evenTicks, verticalScale, wantsLog } from "./scale.js";
+
+const PAPER_HEIGHT = 150;
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const tickText = (value) => (Math.abs(value) >= 1e4 && Math.abs(value) < 1e15 ? compact.format(value) : number(value, 3));
+
+/** Each tick's number, over the time of the point nearest to it. */
+function horizontalLabels(points, ticks) {
+  const times = points.filter((point) => point.time);
+  if (!times.length) return ticks.map(count);
+  const oneDay = dateTime(times[0].time).slice(0, 10) === dateTime(times.at(-1).time).slice(0, 10);
+  return ticks.map((tick) => `${count(tick)}\n${dateTime(nearestTo(times, tick).time).slice(...(oneDay ? [11] : [5, 16]))}`);
+}
+
+/**
+ * `show` takes {points, range: [first, last], height, picked, log, alarms, versions, gaps}. A point is
+ * {x, value, limit, signal} and may have `lowest`, `time` and `excluded`. `describe` names a point.
+ */
+export function controlChart({ title, describe, onPick, onZoom, signal }) {
+  let view = { points: [], range: [0, 1] };
+  let [plot, scale, colours, cursor] = [];
+  const limitText = h("span.muted");
+  const readout = h("span.readout", { "aria-hidden": true });
+  const ring = h("div.ring", { hidden: true });
+  const area = h("div.plot", { tabindex: 0, role: "slider", "aria-label": `${title} chart`, "aria-valuenow": 0 });
+  const node = h("figure.chart", h("figcaption", h("strong", title), limitText, readout), area);
+
+  const x = (value) => plot.valToPos(value, "x");
+  const y = (value) => plot.valToPos(scale.to(value), "y");
+  const edges = () => [view.range[0] - 0.5, view.range[1] + 0.5];
+  const size = () =>
+    onPaper() ? { width: PAPER_WIDTH, height: PAPER_HEIGHT } : { width: area.clientWidth, height: view.height ?? 260 };
+
+  function point(target) {
+    cursor = target?.x;
+    ring.hidden = !target;
+    if (!target) return fill(readout);
+    const state = target.excluded ? " · excluded" : target.signal ? " · signal" : "";
+    const text = `${describe(target)} · ${number(target.value)}${state}`;
+    fill(readout, text);
+    Object.assign(area, { ariaValueNow: target.x, ariaValueText: text });
+    if (plot) Object.assign(ring.style, { left: `${x(target.x)}px`, top: `${y(target.value)}px` });
+  }
+
+  const controls = {
+    point,
+    points: () => view.points,
+    place: (target) => [x(target.x), y(target.value)],
+    current: () => nearestTo(view.points, cursor ?? view.picked ?? view.range[1]),
+    pick: (target) => onPick?.(target),
+    zoom: (at, factor) => onZoom?.(at - (at - view.range[0]) * factor, at + (view.range[1] - at) * factor),
+  };
+
+  function zoomToSelection() {
+    const { left, width } = plot.select;
+    plot.setSelect({ left: 0, width: 0 }, false);
+    if (width >= 6) onZoom(plot.posToVal(left, "x"), plot.posToVal(left + width, "x"));
+  }
+
+  function create(data) {
+    const axis = { font: FONT, stroke: () => colours.muted, grid: { stroke: () => colours.grid, width: 1 }, ticks: { show: false } };
+    const painter = (paint) => () => inPlot(plot, (ctx, box) => paint(ctx, box, { x, y, colours }, view));
+    const options = {
+      ...size(),
+      padding: [20, 26, 0, 0],
+      legend: { show: false },
+      cursor: { x: false, y: false, points: { show: false }, drag: { x: !!onZoom, y: false, setScale: false }, bind: { dblclick: () => null } },
+      scales: { x: { time: false, range: edges }, y: { range: () => scale.range } },
+      axes: [
+        {
+          ...axis,
+          size: () => (view.points.some((point) => point.time) ? 38 : 22),
+          splits: () => evenTicks(edges(), Math.max(size().width / 105, 2), 1),
+          values: (_, ticks) => horizontalLabels(view.points, ticks),
+        },
+        {
+          ...axis,
+          size: 48,
+          splits: () => scale.ticks?.(size().height / 32) ?? evenTicks(scale.range, size().height / 40),
+          values: (_, ticks) => ticks.map((tick) => tickText(scale.from(tick))),
+        },
+      ],
+      series: [{}, { stroke: () => colours.line, width: 1.25, spanGaps: true, points: { show: false } }],
+      hooks: {
+        drawAxes: [painter(paintBehind)],
+        draw: [painter(paintOver), () => cursor != null && point(controls.current())],
+        setSelect: onZoom ? [zoomToSelection] : [],
+      },
+    };
+    plot = new uPlot(options, data, area);
+    plot.over.append(ring);
+    followPointer(plot.over, controls);
+  }
+
+  function draw() {
+    const { points } = view;
+    const wanted = size();
+    if (!wanted.width) return;
+    if (!window.uPlot) return fill(area, notice("error", "Charts need the package uplot-python on the server."));
+    colours = palette();
+    const log = view.log ?? wantsLog(points);
+    scale = verticalScale(points, log);
+    const limit = points.findLast((point) => !point.excluded)?.limit;
+    fill(limitText, limit == null ? "no values here" : `limit ${number(limit)}`, scale.ticks && " · log scale");
+    // The two empty ends keep uPlot's axes in place when there are few points or none.
+    const data = [
+      [edges()[0], ...points.map((point) => point.x), edges()[1]],
+      [null, ...points.map((point) => (point.excluded ? null : scale.to(point.value))), null],
+    ];
+    if (!plot) return create(data);
+    if (wanted.width !== plot.width || wanted.height !== plot.height) plot.setSize(wanted);
+    plot.setData(data);
+  }
+
+  // A frame later, since drawing changes the height of what is observed.
+  const resized = new ResizeObserver(() => size().width !== plot?.width && requestAnimationFrame(() => signal.aborted || draw()));
+  resized.observe(area);
+  addEventListener("repaint", draw, { signal });
+  signal.addEventListener("abort", () => {
+    resized.disconnect();
+    plot?.destroy();
+  });
+  followKeys(area, controls);
+
+  return {
+    node,
+    show(next) {
+      view = next;
+      Object.assign(area, { ariaValueMin: view.range[0], ariaValueMax: view.range[1] });
+      area.style.minHeight = `${view.height ?? 260}px`;
+      draw();
+    },
+  };
+}

@@ -1,0 +1,132 @@
+// One alarm. It prints as a one-page report.
+
+import { bands } from "../charts/bands.js";
+import { printPage } from "../charts/paper.js";
+import { describeVerdict, streamView } from "../charts/series.js";
+import { chartStack } from "../charts/stack.js";
+import { all, get, path } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { savePages } from "../lib/download.js";
+import { chartName, count, dateTime, number, timeZone } from "../lib/format.js";
+import { go, links } from "../lib/links.js";
+import { baselineOf, modelVersion } from "../lib/models.js";
+import { newest, poll } from "../lib/poll.js";
+import { update } from "../lib/update.js";
+import { outcome } from "../parts/alarm-table.js";
+import { contributions } from "../parts/contributions.js";
+import { button, card, facts, figures, heading, simulated } from "../parts/layout.js";
+import { status } from "../parts/status.js";
+import { suspects } from "../parts/suspects.js";
+import { task } from "../parts/task.js";
+import { alarmWork } from "./alarm-work.js";
+import { aroundAlarm } from "./stream.js";
+import { historyOf, unlessRefused } from "./stream-point.js";
+
+// As many as fit the printed page.
+const [MOST_CHARTS, MOST_VARIABLES, MOST_TRENDS, MOST_CONDITIONS] = [2, 6, 4, 7];
+
+const summary = ({ onset, peak, signals, first_sequence: first, last_sequence: last, ended_at: ended, opened_at: opened }) =>
+  figures(
+    ["Opened", dateTime(opened), ended ? `ended ${dateTime(ended)}` : "still signalling"],
+    onset
+      ? [`Onset (change of ${onset.kind})`, `#${count(onset.index)}`, `90% within ${onset.interval.map(count).join(" to ")}`]
+      : ["Onset", "–", "no lasting change found"],
+    ["Signals", count(signals), `#${count(first)} to #${count(last)}`],
+    [`Peak ${chartName(peak.chart)}`, number(peak.value), `limit ${number(peak.limit)}`],
+  );
+
+function record(alarm) {
+  const stamp = (time, who) => (time ? `${dateTime(time)}${who ? ` by ${who}` : ""}` : "Not yet");
+  return facts(
+    ["Stream", h("a", { href: links.stream(alarm.stream) }, alarm.stream)],
+    ["Model", h("a", { href: links.model(alarm.model, "summary", { version: alarm.version }) }, `${alarm.model}, version ${alarm.version}`)],
+    alarm.recipe != null && ["Recipe", alarm.recipe],
+    alarm.onset?.time && ["Onset", dateTime(alarm.onset.time)],
+    alarm.onset?.id != null && ["Onset id", alarm.onset.id],
+    (alarm.acknowledged_at || !alarm.resolved_at) && ["Acknowledged", stamp(alarm.acknowledged_at, alarm.acknowledged_by)],
+    ["Resolved", stamp(alarm.resolved_at, alarm.resolved_by)],
+    alarm.resolved_at && ["Cause", h("strong", outcome(alarm))],
+    alarm.note && ["Note", h("span.note", alarm.note)],
+    ["Times are in", timeZone()],
+  );
+}
+
+/** The peak's chart, and the one that signalled most besides. */
+function telling({ series, ...view }, peak) {
+  const signals = ([name, points]) => (name === peak.chart ? Infinity : points.filter((point) => point.signal).length);
+  const ranked = [...series].sort((a, b) => signals(b) - signals(a)).filter(signals);
+  return { ...view, series: new Map(ranked.slice(0, MOST_CHARTS)), height: ranked.length > 1 ? 180 : 240 };
+}
+
+export async function alarmPage({ signal }, id) {
+  let alarm = await get(path`alarms/${id}`, {}, signal);
+  const route = path`streams/${alarm.stream}`;
+  const [stream, model] = await Promise.all([
+    all("streams", {}, signal).then((streams) => streams.find(({ name }) => name === alarm.stream)),
+    modelVersion(alarm.model, alarm.version).catch(unlessRefused),
+  ]);
+  const [head, moved, trends, diagnosis, log] = Array.from({ length: 5 }, () => h("div.stack"));
+  const download = task(signal);
+  let evidence = null;
+
+  async function load() {
+    const now = await get(path`alarms/${id}`, {}, signal);
+    const [from, to] = aroundAlarm(now, Infinity);
+    const state = [from, to, now.ended_at].join();
+    if (evidence?.state === state) return [now, evidence];
+    const began = now.onset?.index ?? now.first_sequence;
+    const [series, history] = await Promise.all([
+      get(`${route}/series`, { start: from, end: to + 1 }, signal).catch(unlessRefused),
+      historyOf(now.stream, began - 60, Math.min(to, began + 120), signal).catch(unlessRefused),
+    ]);
+    return [now, { state, series, began, history: history?.filter(({ recipe }) => recipe === now.recipe) }];
+  }
+
+  const save = (progress) => savePages(`${route}/observations`, { alarm: id, order: "sequence" }, `alarm-${id}`, progress);
+
+  const refresh = newest(load, (loaded) => {
+    [alarm, evidence] = loaded;
+    const { series, history, began } = evidence;
+    const actions = [button("Download CSV", () => download.once("Downloading", save)), button("Print report", printPage)];
+    update(
+      head,
+      heading({ title: `Alarm ${id} on ${alarm.stream}`, parent: ["Alarms", links.alarms()], marks: [status(alarm.state), simulated(stream)], actions }),
+      h("p.summary", alarm.summary),
+      summary(alarm),
+    );
+    chartCard.hidden = !series?.points.length;
+    if (series) charts.show(telling(streamView(series), alarm.peak));
+    const variables = alarm.variables.slice(0, MOST_VARIABLES);
+    update(moved, variables.length ? contributions(variables) : h("p.muted", "No single variable stands out."));
+    const trended = variables.filter(({ kind }) => kind !== "category").slice(0, MOST_TRENDS);
+    trendCard.hidden = !(model && history?.length > 1 && trended.length);
+    if (!trendCard.hidden) {
+      const options = { history, size: history[0].size, mark: began, markClass: "onset" };
+      update(trends, bands(trended, baselineOf(model, alarm.recipe), options));
+    }
+    update(diagnosis, suspects(alarm.diagnosis, MOST_CONDITIONS));
+    update(log, record(alarm));
+    work.show(alarm);
+  });
+
+  const charts = chartStack({
+    signal,
+    describe: describeVerdict,
+    hint: "Click a point to explain it on the stream's page.",
+    onPick: ({ x }) => go(links.stream(alarm.stream, { from: evidence.series.start, to: evidence.series.end - 1, at: x })),
+  });
+  const chartCard = h("section.card.across", { "aria-label": "Charts" }, charts.node);
+  const trendCard = card("Against the normal band", trends);
+  const work = await alarmWork(alarm, refresh, signal);
+  await refresh();
+  poll(refresh, signal);
+  return [
+    head,
+    download.node,
+    h(
+      "div.report",
+      h("div.stack", chartCard, card("Leading variables", moved), trendCard),
+      h("div.stack", card("Suspects", diagnosis), work.node, card("Record", log)),
+    ),
+  ];
+}
