@@ -14,7 +14,7 @@ import httpx
 import msgspec
 import polars as pl
 
-from faultlens.model import answer, evaluate, fit, onset, train
+from faultlens.model import answer, evaluate, onset, recipe_fit, scoring, train
 from faultlens.model.options import EvaluateOptions, FitOptions, OnsetOptions, ScoreOptions, TrainOptions
 from faultlens.tables.read import read_table
 from faultlens.tables.table import FrameTable, Source
@@ -33,7 +33,7 @@ def table(rows, options):
 
 def fitted(rows, **options):
     options = FitOptions(**options)
-    return fit.fit(table(rows, options), options)
+    return recipe_fit.fit(table(rows, options), options)[0]
 
 
 def trained(bundle, rows, **options):
@@ -48,21 +48,31 @@ def evaluated(bundle, rows, **options):
 
 def dated(bundle, rows, **options):
     options = OnsetOptions(**options)
-    return onset.find_onset(bundle.model, bundle.phase1, table(rows, options), options, "model", 1).onset
+
+    def yardstick_of(recipe):
+        part = bundle.by_recipe()[recipe]
+        return onset.yardstick_for(part.model, part.phase1)
+
+    return onset.find_onset(bundle.model, yardstick_of, table(rows, options), options, "model", 1).onset
 
 
-def scored(bundle, rows, state=None, more_to_come=False, **options):
+def scored_by_recipe(bundle, rows, state=None, **options):
     """The verdicts as columns, and the state after them."""
     options = ScoreOptions(**options)
-    return bundle.model.score(table(rows, options), state or {}, options, options.explain == "all", more_to_come)
+    return scoring.score(bundle.model, table(rows, options), state or {}, options, options.explain == "all")
 
 
-def as_json(columns, top=10):
-    return msgspec.json.decode(b"".join(answer.to_json(columns, "model", 1, top)))["verdicts"]
+def scored(bundle, rows, state=None, **options):
+    (columns,), state = scored_by_recipe(bundle, rows, state, **options)
+    return columns, state
+
+
+def as_json(*parts, top=10):
+    return msgspec.json.decode(b"".join(answer.to_json(parts, "model", 1, top)))["verdicts"]
 
 
 def verdicts(bundle, rows, top=10, **options):
-    return as_json(scored(bundle, rows, **options)[0], top)
+    return as_json(*scored_by_recipe(bundle, rows, **options)[0], top=top)
 
 
 def signal_rate(bundle, rows, **options):

@@ -4,7 +4,7 @@ import numpy as np
 import ruptures
 from msgspec.structs import replace
 
-from faultlens.model.onset import phase_one_rows
+from faultlens.model.networks import phase_one_rows
 from faultlens.onset.network import binomial_start, consult, fit_networks
 from faultlens.onset.scan import summarise
 from harness import dated, fitted, scored

@@ -2,7 +2,10 @@
 
 import json
 import os
-from typing import TYPE_CHECKING, Annotated
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -11,33 +14,67 @@ from faultlens.errors import FaultlensError
 
 if TYPE_CHECKING:
     from faultlens.settings import Settings
+    from faultlens.store.database import Database
 
 app = typer.Typer(help="Fault diagnosis for manufacturing.", add_completion=False, pretty_exceptions_enable=False)
+keys = typer.Typer(help="Named API keys. Run with the service's FAULTLENS_* settings; it needs no restart.")
+app.add_typer(keys, name="keys")
 
 
-def _prepare_database(settings: "Settings", exposed: bool) -> bool:
-    """Returns whether callers need a key."""
+@contextmanager
+def _explained(failure: str) -> Iterator[None]:
+    from pydantic import ValidationError
+
+    try:
+        yield
+    except (OSError, FaultlensError, ValidationError) as error:
+        cause = str(error)
+        if isinstance(error, ValidationError):
+            cause = " ".join(f"FAULTLENS_{str(own['loc'][0]).upper()}: {own['msg']}." for own in error.errors())
+        typer.echo(f"{failure}: {cause}", err=True)
+        raise typer.Exit(1) from None
+
+
+@contextmanager
+def _database(settings: "Settings | None" = None, create: bool = True) -> Iterator["Database"]:
+    """Brought up to date."""
+    from faultlens.settings import Settings
     from faultlens.store.database import Database
-    from faultlens.store.keys import create_first_key, stored_digests
 
-    if not settings.database_url:
+    settings = settings or Settings()
+    os.umask(0o077)  # the database holds a plant's process data
+    if not (settings.database_url or settings.database_file.exists()):
+        if not create:
+            raise FileNotFoundError(f"There is no {settings.database_file}. Set FAULTLENS_DATA_DIR as for the service.")
         settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     database = Database(settings.url)
-    database.migrate()
+    try:
+        database.migrate()
+        yield database
+    finally:
+        database.engine.dispose()
+
+
+def _needs_key(database: "Database", settings: "Settings", exposed: bool) -> bool:
+    from faultlens.store.keys import create_first_key, stored_keys
+
     if exposed and not settings.key and (key := create_first_key(database)):
         typer.echo(f"Other machines can reach this address, so it needs a key. It is shown once:\n\n  API key: {key}\n")
-    needs_key = bool(settings.key or stored_digests(database))
-    database.engine.dispose()
-    return needs_key
+    return bool(settings.key or stored_keys(database))
+
+
+def _install_demo(url: str) -> str:
+    from faultlens.demo.install import install
+
+    return install(url)
 
 
 def _demo_text(settings: "Settings", address: str, needs_key: bool) -> str:
     from faultlens.api.pool import new_executor
-    from faultlens.demo.install import install
 
     typer.echo("Preparing the melt-spinning demo. The first start takes a little while.")
     with new_executor() as executor:
-        verdict = executor.submit(install, settings.url).result()
+        verdict = executor.submit(_install_demo, settings.url).result()
     key = ' -H "X-API-Key: $FAULTLENS_API_KEY"' * needs_key
     return (
         f"\nThe study's own fault row (the demo was trained on simulated faults):\n  {verdict}\n\n"
@@ -52,7 +89,9 @@ def serve(
     host: Annotated[str, typer.Option(help="Any address but loopback needs a key.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
     workers: Annotated[int, typer.Option(min=1, envvar="FAULTLENS_WORKERS")] = 1,
-    with_demo: Annotated[bool, typer.Option("--demo", help="Add the melt-spinning model.")] = False,
+    with_demo: Annotated[
+        bool, typer.Option("--demo", help="Add the melt-spinning model and a simulated stream.")
+    ] = False,
 ) -> None:
     """Run the service."""
     from faultlens.api import server
@@ -60,21 +99,67 @@ def serve(
     from faultlens.settings import Settings
 
     os.environ["FAULTLENS_WORKERS"] = str(workers)
-    os.umask(0o077)  # the database holds a plant's process data
-    settings = Settings()
-    try:
-        listener = server.bind(host, port)
+    with _explained(f"faultlens cannot start on {host}:{port}"):
+        settings, listener = Settings(), server.bind(host, port)
         bound, port = listener.getsockname()[:2]
         shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bound, bound)
         address = f"http://{f'[{shown}]' if ':' in shown else shown}:{port}"
-        needs_key = _prepare_database(settings, exposed=not is_loopback(bound))
+        with _database(settings) as database:
+            needs_key = _needs_key(database, settings, exposed=not is_loopback(bound))
         demo_text = _demo_text(settings, address, needs_key) if with_demo else ""
         listener.listen()
-    except (OSError, FaultlensError) as error:
-        typer.echo(f"faultlens cannot start on {host}:{port} with its data in {settings.data_dir}: {error}", err=True)
-        raise typer.Exit(1) from None
     typer.echo(f"\nfaultlens is at {address} (Swagger UI: {address}/docs)\n{demo_text}")
-    server.run(listener, workers)
+    server.run(listener, settings)
+
+
+def _wait_for_the_service() -> None:
+    from faultlens.settings import FRESH_SECONDS
+
+    time.sleep(FRESH_SECONDS)
+
+
+@keys.command("create")
+def create_key(
+    name: str,
+    role: Annotated[
+        Literal["read", "operate", "admin"], typer.Option(help="Each role may do all that the one before may.")
+    ],
+) -> None:
+    """Make a key and print it, this once. From then on every caller needs a key."""
+    from faultlens.store import keys
+
+    with _explained("No key was made"), _database() as database:
+        key = keys.create_key(database, name, role)
+        typer.echo(f"The key is for {database.engine.url.set(query={}).render_as_string()}", err=True)
+    _wait_for_the_service()
+    typer.echo(key)
+
+
+@keys.command("list")
+def list_keys() -> None:
+    """Each key's name and role."""
+    from faultlens.store import keys
+
+    with _explained("The keys cannot be listed"), _database(create=False) as database:
+        for key in keys.stored_keys(database):
+            typer.echo(f"{key.name}\t{key.role}" + "\trevoked" * key.revoked)
+
+
+@keys.command("revoke")
+def revoke_key(name: str) -> None:
+    """End a key for good."""
+    from faultlens.store import keys
+
+    with _explained("No key was revoked"), _database(create=False) as database:
+        keys.revoke_key(database, name)
+    _wait_for_the_service()
+
+
+@app.command()
+def backup(file: Annotated[str, typer.Argument(help="It must not exist yet.")]) -> None:
+    """Copy the SQLite database to a file, while the service runs. For PostgreSQL, use pg_dump."""
+    with _explained("No backup was made"), _database(create=False) as database:
+        database.copy_to(file)
 
 
 @app.command()

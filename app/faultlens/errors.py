@@ -17,6 +17,10 @@ class TooLargeError(FaultlensError):
     """The input is past a stated limit."""
 
 
+class ForbiddenError(FaultlensError):
+    """The caller's role does not allow it."""
+
+
 class NotFoundError(FaultlensError):
     """The named thing does not exist."""
 

@@ -1,10 +1,23 @@
-"""When two spellings mean the same name."""
+"""What can be a name, and when two spellings mean the same one."""
 
 import re
 import unicodedata
 
+from faultlens.errors import BadInputError, quote
+
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
+_is_name = re.compile(NAME_PATTERN).fullmatch
 _GAPS = re.compile(r"[\s_]+")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
+
+
+def check_name(name: str) -> None:
+    """Of a model, a stream, a webhook or a key."""
+    if not _is_name(name):
+        raise BadInputError(
+            f"{quote(name)} cannot be a name. Use up to 100 letters (a to z), digits, dots, "
+            "hyphens and underscores, starting with a letter or digit."
+        )
 
 
 def tidy(text: str) -> str:

@@ -1,9 +1,12 @@
 """Settings, from `FAULTLENS_*` environment variables."""
 
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
+
+FRESH_SECONDS = 0.6  # a worker's copy of the keys and the active versions is no older than this
 
 
 class Settings(BaseSettings):
@@ -13,12 +16,17 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = None
     api_key: SecretStr | None = None
     workers: int = Field(1, ge=1)
+    log_level: Literal["info", "warning", "error"] = "info"
+
+    @property
+    def database_file(self) -> Path:
+        return self.data_dir.resolve() / "faultlens.db"
 
     @property
     def url(self) -> str:
         if self.database_url:
             return self.database_url.get_secret_value()
-        return f"sqlite:///{self.data_dir.resolve() / 'faultlens.db'}"
+        return f"sqlite:///{self.database_file}"
 
     @property
     def key(self) -> str | None:

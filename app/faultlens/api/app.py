@@ -1,6 +1,5 @@
 """Putting the application together."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache, partial
@@ -10,7 +9,15 @@ from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from faultlens.api import console_routes, diagnosis_routes, model_routes, service_routes
+from faultlens.api import (
+    admin_routes,
+    alarm_routes,
+    console_routes,
+    diagnosis_routes,
+    model_routes,
+    service_routes,
+    stream_routes,
+)
 from faultlens.api.front import Front
 from faultlens.api.problems import answer_error
 from faultlens.api.service import Service
@@ -19,20 +26,16 @@ from faultlens.settings import Settings
 
 _DESCRIPTION = """Is the process out of control, which measurements moved, and which parameter is to blame?
 
-**Fit** a model on rows from a good period, **train** it on labelled faults, then **score** new rows.
+**Fit** a model on rows from a good period, **train** it on labelled faults, then **score** new rows,
+or write them to a **stream** to keep their history and raise alarms.
 The table goes in the body, and the options in the query. Only `"status": "in_control"` means good."""
 
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[dict[str, Service]]:
     service = Service(Settings())
-    service.refresh_keys()
-    refresher = asyncio.create_task(service.keep_keys_fresh())
-    try:
+    async with service.running():
         yield {"service": service}
-    finally:
-        refresher.cancel()
-        service.close()
 
 
 def create_app() -> FastAPI:
@@ -48,7 +51,15 @@ def create_app() -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     # Not include_router, whose nested matching is paid for on every request.
-    for module in (diagnosis_routes, model_routes, service_routes, console_routes):
+    for module in (
+        diagnosis_routes,
+        model_routes,
+        stream_routes,
+        alarm_routes,
+        admin_routes,
+        service_routes,
+        console_routes,
+    ):
         app.router.routes.extend(module.router.routes)
     app.mount("/static/swagger", StaticFiles(packages=[("fastapi_swagger", "resources")]))
     app.openapi = cache(partial(build_spec, app))  # type: ignore[method-assign]

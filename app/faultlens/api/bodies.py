@@ -20,7 +20,7 @@ from faultlens.api.queries import explain_validation
 from faultlens.errors import BadInputError, TooLargeError, UnavailableError
 from faultlens.tables.limits import check_bytes
 from faultlens.tables.options import ReadOptions
-from faultlens.tables.read import read_table
+from faultlens.tables.read import is_plain_text, read_table
 from faultlens.tables.table import Table
 from faultlens.tables.write import WRITERS
 
@@ -39,15 +39,27 @@ class Body(NamedTuple):
     def read(self) -> bytes:
         return self.content if isinstance(self.content, bytes) else self.content.read_bytes()
 
+    @property
+    def is_small(self) -> bool:
+        """Whether the serving process may do the work itself."""
+        content = self.content
+        return isinstance(content, bytes) and len(content) <= SMALL_BODY and is_plain_text(content, self.content_type)
+
+    @property
+    def is_empty(self) -> bool:
+        return isinstance(self.content, bytes) and not self.content.strip(b" \r\n{}[]")
+
     def table(self, options: ReadOptions) -> Table:
         return read_table(self.read(), self.content_type, options)
 
 
 def header(request: Request, name: bytes) -> str:
-    for key, value in request.scope["headers"]:
-        if key == name:
-            return str(value.decode("latin-1"))
-    return ""
+    return str(request.scope["header_values"].get(name, b"").decode("latin-1"))
+
+
+def idempotency_key(request: Request) -> str:
+    """Empty if there is none."""
+    return header(request, b"idempotency-key").strip()
 
 
 async def _next_chunk(request: Request) -> tuple[bytes, bool]:
@@ -121,8 +133,12 @@ def respond(answer: bytes | Path, media_type: str, headers: dict[str, str] | Non
     return _SpooledResponse(answer, media_type, headers or {})
 
 
+def answer_format(request: Request) -> str:
+    return _most_wanted(header(request, b"accept"))
+
+
 @lru_cache(maxsize=64)
-def answer_format(accept: str) -> str:
+def _most_wanted(accept: str) -> str:
     """The most wanted of the formats on offer; JSON if the caller has no preference."""
     wanted = []
     for entry in accept.lower().split(","):
@@ -144,6 +160,6 @@ async def json_body(request: Request, kind: type[_Fields]) -> _Fields:
         if not isinstance(body.content, bytes):
             raise TooLargeError("The body is far too large for this route. Send the small JSON object it documents.")
         try:
-            return kind.model_validate_json(body.content)
+            return kind.model_validate_json(body.content or b"{}")
         except ValidationError as error:
             raise BadInputError(f"In the JSON body, {explain_validation(error.errors())}") from None

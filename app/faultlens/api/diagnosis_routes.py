@@ -1,21 +1,25 @@
 """The main job: fit, train, score, evaluate, onset."""
 
+from pathlib import Path
 from typing import Annotated
 
 from fastapi import Query, Request, Response
 
-from faultlens.api import examples, jobs
-from faultlens.api.bodies import JSON, SMALL_BODY, answer_format, header, received, respond
-from faultlens.api.routing import Name, new_router
+from faultlens.api import examples, jobs, metrics
+from faultlens.api.bodies import JSON, answer_format, received, respond
+from faultlens.api.model_routes import add_version
+from faultlens.api.routing import Name, needs, new_router
 from faultlens.api.service import service_of
-from faultlens.api.spec import answers, takes_table
+from faultlens.api.spec import IDEMPOTENT, answers, takes_table
 from faultlens.model.answer import Scored
 from faultlens.model.answering import Order
 from faultlens.model.evaluate import Evaluation
 from faultlens.model.onset import Dated
-from faultlens.model.options import EvaluateOptions, FitOptions, OnsetOptions, ScoreOptions, TrainOptions
+from faultlens.model.options import EvaluateOptions, FitOptions, OnsetOptions, ScoreOptions
+from faultlens.model.preview import Preview
+from faultlens.model.scoring import read
+from faultlens.monitoring.options import RefitOptions, RetrainOptions
 from faultlens.store.models import ModelVersion
-from faultlens.tables.read import is_plain_text
 from faultlens.tables.write import WRITERS
 
 router = new_router("Diagnosis")
@@ -25,32 +29,31 @@ router = new_router("Diagnosis")
     "/models/{name}/fit",
     status_code=201,
     responses=answers(ModelVersion, 201),
-    openapi_extra=takes_table(examples.NORMAL_ROWS),
+    openapi_extra=takes_table(examples.NORMAL_ROWS, required=False) | IDEMPOTENT,
 )
-async def fit(request: Request, options: Annotated[FitOptions, Query()], name: Name) -> Response:
+@needs("operate")
+async def fit(request: Request, options: Annotated[RefitOptions, Query()], name: Name) -> Response:
     """Learn normal running from the rows of a good period (Phase I), as a new version.
 
     A refit trains the diagnoser again on the stored fault rows, or says why it cannot.
     """
-    service = service_of(request)
-    change = await service.begin_change(name)
-    return await service.add_version(request, jobs.run_fit, change, options)
+    return await add_version(request, name, "model.fit", jobs.fitted, options)
 
 
 @router.post(
     "/models/{name}/train",
     status_code=201,
     responses=answers(ModelVersion, 201),
-    openapi_extra=takes_table(examples.FAULT_ROWS),
+    openapi_extra=takes_table(examples.FAULT_ROWS, required=False) | IDEMPOTENT,
 )
-async def train(request: Request, options: Annotated[TrainOptions, Query()], name: Name) -> Response:
+@needs("operate")
+async def train(request: Request, options: Annotated[RetrainOptions, Query()], name: Name) -> Response:
     """Learn to name the faulty parameter from labelled rows, as a new version.
 
     The rows are added to those of earlier calls. The example's faults are simulated.
     """
-    service = service_of(request)
-    change, base = await service.begin_change(name), await service.target(name, options.version)
-    return await service.add_version(request, jobs.run_train, change, base.version, options)
+    await service_of(request).target(name, options.version)  # a wrong name is refused before the upload
+    return await add_version(request, name, "model.train", jobs.trained, options)
 
 
 @router.post(
@@ -58,21 +61,26 @@ async def train(request: Request, options: Annotated[TrainOptions, Query()], nam
     responses=answers(Scored, files=WRITERS),
     openapi_extra=takes_table(examples.NEW_ROWS),
 )
+@needs("read")
 async def score(request: Request, options: Annotated[ScoreOptions, Query()], name: Name) -> Response:
     """Judge rows: out of control or not, which measurements moved, which parameter is to blame. Stores nothing."""
-    service, media_type = service_of(request), answer_format(header(request, b"accept"))
+    service, media_type = service_of(request), answer_format(request)
     target = await service.target(name, options.version)
     order = Order(name, target.version, options, media_type)
     async with received(request) as body:
-        content = body.content
-        if isinstance(content, bytes) and len(content) <= SMALL_BODY and is_plain_text(content, body.content_type):
+        answer: bytes | Path
+        if body.is_small:
             model = await service.model(target)
-            answer = await service.gatherer.answer(model, model.read(body.table(options), options, {}), order)
-            return Response(answer, media_type=media_type)
-        return respond(await service.batches.run(jobs.run_score, target, body, order), media_type)
+            parts = read(model, body.table(options), options).parts
+            answer, counts = await service.gatherer.answer(model.report, parts, order)
+        else:
+            answer, counts = await service.batches.run(jobs.run_score, target, body, order)
+    metrics.count_verdicts(name, counts)
+    return respond(answer, media_type)
 
 
 @router.post("/models/{name}/evaluate", responses=answers(Evaluation), openapi_extra=takes_table(examples.TEST_ROWS))
+@needs("read")
 async def evaluate(request: Request, options: Annotated[EvaluateOptions, Query()], name: Name) -> Response:
     """Measure detection and diagnosis on labelled rows. Use rows that the model was not trained on."""
     service = service_of(request)
@@ -82,9 +90,18 @@ async def evaluate(request: Request, options: Annotated[EvaluateOptions, Query()
 
 
 @router.post("/models/{name}/onset", responses=answers(Dated), openapi_extra=takes_table(examples.CHANGING_ROWS))
+@needs("read")
 async def onset(request: Request, options: Annotated[OnsetOptions, Query()], name: Name) -> Response:
     """Find when a change began, in rows that are in time order and end at or after a signal."""
     service = service_of(request)
     target = await service.target(name, options.version)
     async with received(request) as body:
         return Response(await service.batches.run(jobs.run_onset, target, body, options), media_type=JSON)
+
+
+@router.post("/preview", responses=answers(Preview), openapi_extra=takes_table(examples.NORMAL_ROWS))
+@needs("read")
+async def preview(request: Request, options: Annotated[FitOptions, Query()]) -> Response:
+    """Try a fit and store nothing: how each column is read, and the Phase-I chart."""
+    async with received(request) as body:
+        return Response(await service_of(request).learning.run(jobs.run_preview, body, options), media_type=JSON)

@@ -2,35 +2,43 @@
 
 import asyncio
 
-from faultlens.model.answering import Order, answer_each, answer_in_pieces
+from faultlens.model.answering import Order, StatusCounts, answer_each, answer_in_pieces
 from faultlens.model.intake import Intake
 from faultlens.model.model import Model
+from faultlens.model.report import Report
+from faultlens.model.scoring import Part
 
-_Waiting = list[tuple[Intake, asyncio.Future[bytes]]]
+_Answer = tuple[bytes, StatusCounts]
+_Waiting = list[tuple[Intake, asyncio.Future[_Answer]]]
 
 
 class Gatherer:
     def __init__(self) -> None:
         self._waiting: dict[tuple[int, int, str], _Waiting] = {}
 
-    async def answer(self, model: Model, intake: Intake, order: Order) -> bytes:
-        if intake.rows is not None:
-            return b"".join(answer_in_pieces(model, intake, order))
+    async def answer(self, report: Report, parts: list[Part], order: Order) -> _Answer:
+        """The counts of a shared pass all go to its first request."""
+        model, _, intake = parts[0]
+        if len(parts) > 1 or intake.rows is not None or intake.unseen_in:
+            pieces, counts = answer_in_pieces(report, parts, order)
+            return b"".join(pieces), counts
         # Models and parsed options are cached, so equal ones are nearly always the same object.
         loop, alike = asyncio.get_running_loop(), (id(model), id(order.options), order.media_type)
         if alike not in self._waiting:
             self._waiting[alike] = []
-            loop.call_soon(self._serve, alike, model, order)
-        future: asyncio.Future[bytes] = loop.create_future()
+            loop.call_soon(self._serve, alike, report, model, order)
+        future: asyncio.Future[_Answer] = loop.create_future()
         self._waiting[alike].append((intake, future))
         return await future
 
-    def _serve(self, alike: tuple[int, int, str], model: Model, order: Order) -> None:
+    def _serve(self, alike: tuple[int, int, str], report: Report, model: Model, order: Order) -> None:
         intakes, futures = zip(*self._waiting.pop(alike), strict=True)
         try:
-            for future, answer in zip(futures, answer_each(model, intakes, order), strict=True):
+            answers, counts = answer_each(report, model, intakes, order)
+            for future, answer in zip(futures, answers, strict=True):
                 if not future.done():
-                    future.set_result(answer)
+                    future.set_result((answer, counts))
+                    counts = {}
         except Exception as error:
             for future in futures:
                 if not future.done():

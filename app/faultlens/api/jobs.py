@@ -1,103 +1,105 @@
 """Work that goes from bytes to bytes, and so can run in any process."""
 
-from functools import cache, lru_cache
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import msgspec
+from msgspec.json import encode
 
 from faultlens.api.bodies import Body, spooled
-from faultlens.api.cache import ModelCache
+from faultlens.errors import BadInputError
 from faultlens.model.activation import reason_to_wait
-from faultlens.model.answering import Order, answer_in_pieces
-from faultlens.model.bundle import Bundle, LabelledRows, PhaseOneRows
+from faultlens.model.answering import Order, StatusCounts, answer_in_pieces
+from faultlens.model.bundle import AnyBundle, Stored
 from faultlens.model.evaluate import evaluate
 from faultlens.model.file import pack, unpack
-from faultlens.model.fit import fit
-from faultlens.model.model import Model
 from faultlens.model.onset import find_onset
-from faultlens.model.options import (
-    ActivateOptions,
-    EvaluateOptions,
-    FitOptions,
-    OnsetOptions,
-    TrainOptions,
-)
+from faultlens.model.options import ActivateOptions, EvaluateOptions, FitOptions, OnsetOptions
+from faultlens.model.preview import preview
+from faultlens.model.recipe_fit import fit
+from faultlens.model.scoring import read
 from faultlens.model.train import keep_diagnoser, train
-from faultlens.store.database import Database
-from faultlens.store.models import ModelStore
+from faultlens.monitoring.lessons import history_to_fit, recorded_faults
+from faultlens.monitoring.options import RefitOptions, RetrainOptions
+from faultlens.store.models import Change
+from faultlens.store.receipts import Claim, short_hash
+from faultlens.store.storage import Storage
 from faultlens.tables.wrappers import unwrap
+
+Maker = Callable[[Storage, Change, Body, Any], AnyBundle]
 
 
 class Target(NamedTuple):
     """A model, and the version that was active (or asked for) when the request arrived."""
 
-    url: str
+    storage: Storage
     name: str
     version: int
 
 
-class Change(NamedTuple):
-    url: str
-    name: str
-    active: int | None  # when the request arrived
+def fitted(storage: Storage, change: Change, body: Body, options: RefitOptions) -> AnyBundle:
+    if options.from_stream is None:
+        bundle, _ = fit(body.table(options), options)
+    elif body.is_empty:
+        bundle, _ = fit(*history_to_fit(storage, options.from_stream, options))
+    else:
+        raise BadInputError("from_stream takes the rows from the stream's history. Send no table with it.")
+    if change.active is None:
+        return bundle
+    earlier = change.name, change.active
+    return keep_diagnoser(bundle, storage.models.load_model(*earlier), storage.models.load_labelled(*earlier))
 
 
-@cache
-def _store(url: str) -> ModelStore:
-    return ModelStore(Database(url))
+def trained(storage: Storage, change: Change, body: Body, options: RetrainOptions) -> AnyBundle:
+    bundle = storage.models.load_bundle(
+        change.name, storage.models.resolve(change.name, options.version or change.active)
+    )
+    table = None if (options.method == "anova_nn" or options.from_alarms) and body.is_empty else body.table(options)
+    return train(bundle, table, options, recorded_faults(storage, change.name) if options.from_alarms else {})
 
 
-@cache
-def _models(url: str) -> ModelCache:
-    return ModelCache(_store(url))
+def imported(storage: Storage, change: Change, body: Body, options: ActivateOptions) -> AnyBundle:
+    stored: Stored = unpack(unwrap(body.read(), body.content_type), Stored, uploaded=True)
+    return stored.bundle()
 
 
-@lru_cache(maxsize=2)
-def _phase_one(target: Target) -> PhaseOneRows:
-    return _store(target.url).load(target.name, target.version, PhaseOneRows)
-
-
-def _add_version(change: Change, bundle: Bundle, options: ActivateOptions) -> bytes:
-    store, wait = _store(change.url), None
+def add_version(make: Maker, storage: Storage, change: Change, body: Body, options: ActivateOptions, key: str) -> bytes:
+    """`key` is the request's Idempotency-Key, if it has one."""
+    if key:
+        # Unwrapped, since a multipart upload has a new boundary each time.
+        asked = change.action.encode(), options.model_dump_json(exclude_defaults=True).encode()
+        change = change._replace(
+            claim=Claim(short_hash(key.encode()), short_hash(*asked, unwrap(body.read(), body.content_type)))
+        )
+        if answer := storage.models.first_answer(change):
+            return answer
+    bundle, wait = make(storage, change, body, options), None
     if options.activate is None and change.active is not None:
-        wait = reason_to_wait(bundle.model.report, store.load(change.name, change.active, Model).report)
-    added = store.add_version(change.name, bundle, options.activate is not False and not wait, change.active)
-    # The reason belongs to this answer, not to the version, which may be promoted later.
-    return msgspec.json.encode(msgspec.structs.replace(added, warnings=(*added.warnings, wait)) if wait else added)
+        wait = reason_to_wait(bundle.model.report, storage.models.describe(change.name, change.active))
+    return storage.models.add_version(change, bundle, options.activate is not False and not wait, wait)
 
 
-def run_fit(body: Body, change: Change, options: FitOptions) -> bytes:
-    bundle, store = fit(body.table(options), options), _store(change.url)
-    if change.active is not None:
-        earlier = store.load(change.name, change.active, Model)
-        bundle = keep_diagnoser(bundle, earlier, store.load(change.name, change.active, LabelledRows))
-    return _add_version(change, bundle, options)
-
-
-def run_train(body: Body, change: Change, base: int, options: TrainOptions) -> bytes:
-    table = None if options.method == "anova_nn" and not body.read().strip(b" \r\n{}[]") else body.table(options)
-    return _add_version(change, train(_store(change.url).load_bundle(change.name, base), table, options), options)
-
-
-def run_import(body: Body, change: Change, options: ActivateOptions) -> bytes:
-    return _add_version(change, unpack(unwrap(body.read(), body.content_type), Bundle, uploaded=True), options)
+def run_preview(body: Body, options: FitOptions) -> bytes:
+    return encode(preview(body.table(options), options))
 
 
 def run_export(target: Target) -> bytes | Path:
-    return spooled(iter([pack(_store(target.url).load_bundle(target.name, target.version), compress=True)]))
+    return spooled(iter([pack(target.storage.models.load_bundle(target.name, target.version), compress=True)]))
 
 
 def run_evaluate(target: Target, body: Body, options: EvaluateOptions) -> bytes:
-    model = _models(target.url).load(target.name, target.version)
-    return msgspec.json.encode(evaluate(model, body.table(options), options, target.name, target.version))
+    storage, name, version = target
+    return encode(evaluate(storage.cache.load(name, version), body.table(options), options, name, version))
 
 
 def run_onset(target: Target, body: Body, options: OnsetOptions) -> bytes:
-    model, phase1 = _models(target.url).load(target.name, target.version), _phase_one(target)
-    return msgspec.json.encode(find_onset(model, phase1, body.table(options), options, target.name, target.version))
+    storage, name, version = target
+    model, yardstick_of = storage.cache.load(name, version), partial(storage.cache.yardstick, name, version)
+    return encode(find_onset(model, yardstick_of, body.table(options), options, name, version))
 
 
-def run_score(target: Target, body: Body, order: Order) -> bytes | Path:
-    model = _models(target.url).load(target.name, target.version)
-    return spooled(answer_in_pieces(model, model.read(body.table(order.options), order.options, {}), order))
+def run_score(target: Target, body: Body, order: Order) -> tuple[bytes | Path, StatusCounts]:
+    model = target.storage.cache.load(target.name, target.version)
+    pieces, counts = answer_in_pieces(model.report, read(model, body.table(order.options), order.options).parts, order)
+    return spooled(pieces), counts

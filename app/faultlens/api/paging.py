@@ -16,6 +16,14 @@ class PageOptions(Options):
     cursor: str | None = Field(None, pattern=r"^[\w.-]{1,100}$", description="The `next` of the page before.")
 
 
+class NumberedPageOptions(PageOptions):
+    cursor: str | None = Field(None, pattern=r"^[0-9]{1,18}$", description="The `next` of the page before.")
+
+    @property
+    def number(self) -> int | None:
+        return None if self.cursor is None else int(self.cursor)
+
+
 class Page(Struct, Generic[_Item]):
     items: list[_Item]
     next: Annotated[str | None, Meta(description="The cursor of the next page; null on the last.")]

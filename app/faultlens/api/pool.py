@@ -20,7 +20,8 @@ _Result = TypeVar("_Result")
 def _start_worker() -> None:
     if hasattr(os, "nice"):
         os.nice(5)  # lower still, and a busy machine starves a fit
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the server decides
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.SIG_IGN)  # it may reach the whole group; the server decides
     gc.set_threshold(200_000)  # a batch makes millions of objects, and no cycles
     # The pool is the parallelism, and threads that spin on small matrices only slow it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

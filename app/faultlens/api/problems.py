@@ -16,6 +16,7 @@ PROBLEM_TYPE = "application/problem+json"
 _STATUSES = {
     errors.BadInputError: 422,
     errors.TooLargeError: 413,
+    errors.ForbiddenError: 403,
     errors.NotFoundError: 404,
     errors.ConflictError: 409,
     errors.UnavailableError: 503,

@@ -15,9 +15,9 @@ from faultlens.tables.options import Options
 def explain_validation(found: Iterable[Mapping[str, Any]]) -> str:
     sentences = []
     for error in list(found)[:5]:
-        name = next((part for part in reversed(error["loc"]) if isinstance(part, str)), "the body")
+        name, complaint = next((part for part in reversed(error["loc"]) if isinstance(part, str)), ""), error["msg"]
         value = "" if isinstance(error.get("input"), dict) else f" is {quote(error.get('input'))}"
-        sentences.append(f"{quote(name)}{value}: {error['msg'].removeprefix('Value error, ')}.")
+        sentences.append(f"{quote(name)}{value}: " * bool(name) + f"{complaint.removeprefix('Value error, ')}.")
     return " ".join(sentences)
 
 

@@ -1,19 +1,20 @@
 """Routes that FastAPI documents from their signatures, and that are called without its dependency solver."""
 
-import re
-from collections.abc import Callable, Coroutine
-from typing import Annotated, Any, get_type_hints
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, TypeVar, get_type_hints
 
 import msgspec
 from fastapi import APIRouter, Path, Request, Response
 from fastapi.routing import APIRoute
 
 from faultlens import demo
+from faultlens.api.guard import Caller
 from faultlens.api.queries import parse_options
-from faultlens.errors import BadInputError, quote
+from faultlens.names import NAME_PATTERN, check_name
+from faultlens.store.keys import Role
 
-NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
-_is_name = re.compile(NAME_PATTERN).fullmatch
+_Endpoint = TypeVar("_Endpoint", bound=Callable[..., Any])
+_roles: dict[Callable[..., Any], Role | None] = {}
 
 
 def name_like(example: str) -> Any:
@@ -23,26 +24,37 @@ def name_like(example: str) -> Any:
 Name = Annotated[str, name_like(demo.NAME)]
 
 
+def needs(role: Role | None) -> Callable[[_Endpoint], _Endpoint]:
+    """The weakest role that may call a route; None for anyone. A route that does not say needs admin."""
+
+    def mark(endpoint: _Endpoint) -> _Endpoint:
+        _roles[endpoint] = role
+        return endpoint
+
+    return mark
+
+
+def caller_of(request: Request) -> Caller:
+    caller: Caller = request.scope["caller"]
+    return caller
+
+
 class DirectRoute(APIRoute):
     """Calls `endpoint(request, options, **path)`."""
 
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        endpoint, options_kind = self.endpoint, get_type_hints(self.endpoint)["options"]
+    def __init__(self, *arguments: Any, **named: Any) -> None:
+        super().__init__(*arguments, **named)
+        self.role = _roles.get(self.endpoint, "admin")
+        self._options = get_type_hints(self.endpoint)["options"]
 
-        async def handle(request: Request) -> Response:
-            path = request.scope["path_params"]
-            for name in path.values():
-                if not _is_name(name):
-                    raise BadInputError(
-                        f"{quote(name)} cannot be a name. Use up to 100 letters (a to z), digits, dots, "
-                        "hyphens and underscores, starting with a letter or digit."
-                    )
-            response: Response = await endpoint(
-                request, parse_options(options_kind, request.scope["query_string"]), **path
-            )
-            return response
-
-        return handle
+    def answer(self, request: Request) -> Awaitable[Response]:
+        path = request.scope["path_params"]
+        for name in path.values():
+            check_name(name)
+        answer: Awaitable[Response] = self.endpoint(
+            request, parse_options(self._options, request.scope["query_string"]), **path
+        )
+        return answer
 
 
 def new_router(tag: str, prefix: str = "/v1") -> APIRouter:

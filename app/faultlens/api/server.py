@@ -1,12 +1,18 @@
 """Listening for requests."""
 
-import logging
+import os
+import signal
 import socket
-from typing import Any
+import sys
+import tempfile
 
 import uvicorn
-from uvicorn.config import LOGGING_CONFIG
 from uvicorn.supervisors import Multiprocess
+
+from faultlens.api import logs
+from faultlens.settings import Settings
+
+GRACE_SECONDS = 30
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -20,34 +26,29 @@ def bind(host: str, port: int) -> socket.socket:
     return listener
 
 
-class QuietUpgrades(logging.Filter):
-    """Java's HttpClient offers HTTP/2 with every request, and uvicorn would log two lines for each."""
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        return not str(record.msg).startswith(("Unsupported upgrade", "No supported WebSocket"))
-
-
-def run(listener: socket.socket, workers: int) -> None:
-    log_config: dict[str, Any] = LOGGING_CONFIG | {"filters": {"upgrades": {"()": QuietUpgrades}}}
-    log_config["loggers"] = LOGGING_CONFIG["loggers"] | {
-        "uvicorn.error": {"level": "INFO", "filters": ["upgrades"]},
-        "faultlens": {"level": "INFO", "handlers": ["default"]},
-    }
+def run(listener: socket.socket, settings: Settings) -> None:
     config = uvicorn.Config(
         "faultlens.api.app:create_worker",
         factory=True,
-        workers=workers,
+        workers=settings.workers,
         http="zttp",  # httptools drops the body of a request that offers an HTTP/2 upgrade
         ws="none",
         lifespan="on",
-        log_config=log_config,
+        log_config=logs.configuration(settings.log_level),
         access_log=False,
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=75,  # longer than the pause between a line's measurements, and than a proxy's 60 s
+        timeout_graceful_shutdown=GRACE_SECONDS,
         timeout_worker_healthcheck=60,
     )
-    if workers > 1:
-        Multiprocess(config, sockets=[listener]).run()
-    else:
-        uvicorn.Server(config).run(sockets=[listener])
+    # uvicorn raises the signal again when it has stopped, and the default action would skip the cleaning up.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    # The counts are memory-mapped, and touching a mapped file on a full disk kills the process.
+    in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    with tempfile.TemporaryDirectory(prefix="faultlens-metrics-", dir=in_memory) as folder:
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+        if settings.workers > 1:
+            Multiprocess(config, sockets=[listener]).run()
+        else:
+            uvicorn.Server(config).run(sockets=[listener])

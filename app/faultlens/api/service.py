@@ -1,86 +1,105 @@
 """What one serving process holds: the database, two pools, and short-lived copies of what is stored."""
 
 import asyncio
+import logging
 import os
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Any
 
-from fastapi import Request, Response
+from fastapi import Request
 
-from faultlens.api.bodies import JSON, received
-from faultlens.api.cache import ModelCache
+from faultlens.api.committing import Committer
 from faultlens.api.gathering import Gatherer
-from faultlens.api.jobs import Change, Target
+from faultlens.api.guard import Keyring, keyring_of
+from faultlens.api.jobs import Target
 from faultlens.api.pool import Pool
 from faultlens.errors import UnavailableError
-from faultlens.model.model import Model
-from faultlens.settings import Settings
-from faultlens.store.database import Database
-from faultlens.store.keys import digest_of, stored_digests
-from faultlens.store.models import ModelStore
+from faultlens.model.recipes import AnyModel
+from faultlens.monitoring.delivery import Courier
+from faultlens.monitoring.streams import expire_some
+from faultlens.settings import FRESH_SECONDS, Settings
+from faultlens.store.keys import stored_keys
+from faultlens.store.storage import Storage
 
-FRESH_SECONDS = 0.5
+_EXPIRY_SECONDS = 10
+
+
+async def _every(seconds: float, work: Callable[[], Awaitable[Any]]) -> None:
+    """Work that returns True has more to do, and goes on after a breath."""
+    more = False
+    while True:
+        await asyncio.sleep(0.05 if more else seconds)
+        try:
+            more = await work()
+        except Exception as error:
+            if not isinstance(error, UnavailableError):
+                logging.getLogger("faultlens").exception("Background work failed")
+            more = False
+            await asyncio.sleep(1)
 
 
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.url = settings.url
-        self.database = Database(self.url)
-        self.store = ModelStore(self.database)
-        self.key_digests: frozenset[str] = frozenset()
+        self.storage = Storage(settings.url)
+        self.keyring: Keyring = {}
         # Two pools, so that a batch never queues behind a long fit.
         size = min(max(2, (os.cpu_count() or 1) // settings.workers), 8)
         self.learning, self.batches = Pool(size), Pool(size)
-        self.gatherer = Gatherer()
-        self._models = ModelCache(self.store)
-        self._targets: dict[tuple[str, int | None], tuple[Target, float]] = {}
+        self.gatherer, self.committer = Gatherer(), Committer(self.storage)
+        self._versions: dict[str, tuple[int | None, int]] = {}
+        self._read_at = self._changed_at = -FRESH_SECONDS
 
-    def refresh_keys(self) -> None:
-        """A key from the environment takes the place of the one made at first start."""
-        key = self.settings.key
-        self.key_digests = frozenset([digest_of(key.encode())]) if key else stored_digests(self.database)
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        await self._refresh()
+        courier = Courier(self.storage)
+        chores = [
+            asyncio.create_task(_every(FRESH_SECONDS / 2, self._refresh)),
+            asyncio.create_task(_every(FRESH_SECONDS / 2, courier.look)),
+            asyncio.create_task(_every(_EXPIRY_SECONDS, lambda: asyncio.to_thread(expire_some, self.storage))),
+        ]
+        try:
+            yield
+        finally:
+            for chore in chores:
+                chore.cancel()
+            await courier.close()
+            for part in (self.committer, self.learning, self.batches, self.storage):
+                part.close()
 
-    async def keep_keys_fresh(self) -> None:
-        while True:
-            await asyncio.sleep(1)
-            with suppress(UnavailableError):
-                await asyncio.to_thread(self.refresh_keys)
+    async def _refresh(self) -> None:
+        storage, began = self.storage, time.monotonic()
+        keys, versions = await asyncio.to_thread(
+            lambda: (stored_keys(storage.database), storage.models.version_numbers())
+        )
+        self.keyring, self._versions, self._read_at = keyring_of(keys, self.settings.key), versions, began
 
     async def target(self, name: str, version: int | None) -> Target:
-        targets, now = self._targets, time.monotonic()
-        known = targets.get((name, version))
-        if known is None or known[1] < now:
-            resolved = await asyncio.to_thread(self.store.resolve, name, version)
-            known = targets[name, version] = Target(self.url, name, resolved), now + FRESH_SECONDS
-        return known[0]
+        active, last = self._versions.get(name, (None, 0))
+        number, is_fresh = version or active, self._changed_at < self._read_at > time.monotonic() - FRESH_SECONDS
+        if not (is_fresh and number and number <= last):
+            number = await asyncio.to_thread(self.storage.models.resolve, name, version)
+        return Target(self.storage, name, number)
 
-    async def model(self, target: Target) -> Model:
-        cache, (_, name, version) = self._models, target
+    async def model(self, target: Target) -> AnyModel:
+        cache, (_, name, version) = self.storage.cache, target
         return cache.get(name, version) or await asyncio.to_thread(cache.load, name, version)
 
-    async def begin_change(self, name: str) -> Change:
-        return Change(self.url, name, await asyncio.to_thread(self.store.active_version, name))
-
-    async def add_version(self, request: Request, job: Callable[..., bytes], *arguments: object) -> Response:
-        async with received(request) as body:
-            answer = await self.learning.run(job, body, *arguments)
-        await self.changed()
-        return Response(answer, 201, media_type=JSON)
-
     async def changed(self) -> None:
-        """Call before answering a write, so that the caller's next request sees it on any worker."""
-        self._targets = {}  # a new dict, so that a read already under way cannot put the old version back
-        if self.settings.workers > 1:
+        """Call before answering a change to a model, so that the caller's next request sees it on any worker."""
+        self._changed_at = time.monotonic()
+        if self.settings.workers > 1 or self.settings.database_url:
             await asyncio.sleep(FRESH_SECONDS)
-
-    def close(self) -> None:
-        self.learning.close()
-        self.batches.close()
-        self.database.engine.dispose()
 
 
 def service_of(request: Request) -> Service:
     service: Service = request.scope["state"]["service"]
     return service
+
+
+async def stored(request: Request, work: Callable[..., Any], *arguments: object) -> Any:
+    """`work(storage, *arguments)`, in a thread."""
+    return await asyncio.to_thread(work, service_of(request).storage, *arguments)

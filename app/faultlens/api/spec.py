@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from faultlens.api.bodies import JSON
 from faultlens.api.problems import PROBLEM_TYPE, Problem
+from faultlens.api.routing import DirectRoute
 
 _REFERENCE = "#/components/schemas/{name}"
 _FILE = {"type": "string", "format": "binary"}
@@ -36,6 +37,16 @@ _TABLE = {
         _ROW,
     ],
 }
+IDEMPOTENT = {
+    "parameters": [
+        {
+            "name": "Idempotency-Key",
+            "in": "header",
+            "schema": {"type": "string"},
+            "description": "A retry with the same key gets the first answer, and stores nothing twice.",
+        }
+    ]
+}
 _components: dict[str, Any] = {"Table": _TABLE}
 
 
@@ -59,11 +70,11 @@ def answers(kind: object, status: int = 200, files: Iterable[str] = ()) -> dict[
     }
 
 
-def _takes(content: dict[str, Any], description: str = "") -> dict[str, Any]:
-    return {"requestBody": {"required": True, "description": description, "content": content}}
+def _takes(content: dict[str, Any], description: str = "", required: bool = True) -> dict[str, Any]:
+    return {"requestBody": {"required": required, "description": description, "content": content}}
 
 
-def takes_table(lines: list[str]) -> dict[str, Any]:
+def takes_table(lines: list[str], required: bool = True) -> dict[str, Any]:
     """`lines` is the example, as plain CSV."""
     header, *rows = (line.split(",") for line in lines)
     cells = [[json.loads(cell) if cell[0].isdigit() else cell for cell in row] for row in rows]
@@ -76,6 +87,7 @@ def takes_table(lines: list[str]) -> dict[str, Any]:
             "application/octet-stream": {"schema": _FILE},
         },
         "JSON, CSV, xlsx, Parquet or Arrow, gzipped or not. To pick a file from disk, choose multipart/form-data.",
+        required,
     )
 
 
@@ -83,8 +95,9 @@ def takes_file() -> dict[str, Any]:
     return _takes({"multipart/form-data": _UPLOAD, "application/octet-stream": {"schema": _FILE}})
 
 
-def takes_json(example: BaseModel) -> dict[str, Any]:
-    return _takes({JSON: {"schema": example.model_json_schema(), "example": example.model_dump(exclude_unset=True)}})
+def takes_json(example: BaseModel, required: bool = True) -> dict[str, Any]:
+    shown = example.model_dump(mode="json", exclude_unset=True)
+    return _takes({JSON: {"schema": example.model_json_schema(), "example": shown}}, required=required)
 
 
 def _tidy_option(schema: dict[str, Any]) -> None:
@@ -99,12 +112,15 @@ def _tidy_option(schema: dict[str, Any]) -> None:
 
 def build_spec(app: FastAPI) -> dict[str, Any]:
     spec = get_openapi(title=app.title, version=app.version, description=app.description, routes=app.routes)
-    for path, operations in spec["paths"].items():
-        for operation in operations.values():
-            for parameter in operation.get("parameters", ()):
-                _tidy_option(parameter["schema"])
-            if path.startswith("/v1"):
-                operation["security"] = [{"bearer": []}, {"apiKey": []}, {}]
+    for route in app.routes:
+        if not (isinstance(route, DirectRoute) and route.include_in_schema and route.methods):
+            continue
+        operation = spec["paths"][route.path][min(route.methods).lower()]
+        for parameter in operation.get("parameters", ()):
+            _tidy_option(parameter["schema"])
+        if route.role:
+            operation["security"] = [{"bearer": []}, {"apiKey": []}, {}]
+            operation["description"] += f"\n\nRole: `{route.role}`."
     spec["components"] = {
         "schemas": dict(sorted(_components.items())),
         "securitySchemes": {

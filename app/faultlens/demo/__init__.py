@@ -7,6 +7,7 @@ simulated: it follows the study's design with invented effects, and says nothing
 from pathlib import Path
 
 NAME = "melt-spinning"
+STREAM = "melt-spinning-demo"
 ALPHA = 0.05  # the study's
 NORMAL = Path(__file__).with_name("normal.csv")
 SIMULATED_FAULTS = Path(__file__).with_name("simulated_faults.csv")

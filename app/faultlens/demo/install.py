@@ -1,35 +1,84 @@
-"""Adding the demo model to a database."""
+"""Adding the demo model and its stream to a database."""
 
 import json
+from datetime import timedelta
+
+import numpy as np
 
 from faultlens import demo
 from faultlens.errors import FaultlensError, Notice
-from faultlens.model.answer import to_verdicts
-from faultlens.model.fit import fit
-from faultlens.model.model import Model
+from faultlens.model.answer import in_table_order
 from faultlens.model.options import FitOptions, ScoreOptions, TrainOptions
+from faultlens.model.recipe_fit import fit
+from faultlens.model.scoring import score
 from faultlens.model.train import train
-from faultlens.store.database import Database
-from faultlens.store.models import ModelStore
+from faultlens.monitoring.alarms import list_alarms, resolve
+from faultlens.monitoring.options import Resolution, StreamSettings, WriteOptions
+from faultlens.monitoring.streams import put_stream
+from faultlens.monitoring.writing import Write, write_all
+from faultlens.store import streams
+from faultlens.store.clock import now
+from faultlens.store.database import lock
+from faultlens.store.keys import COMMAND
+from faultlens.store.models import Change
+from faultlens.store.storage import Storage
 from faultlens.tables.read import read_table
+from faultlens.tables.table import RowTable, Source, Table
+
+_NORMAL_ROWS, _FAULTY_ROWS, _FAULT = 140, 20, "take_up_speed:low"
+_DESCRIPTION = "Simulated: rows drawn around the study's normal running, then an invented drop in take-up speed."
+
+
+def _history(normal: Table, faults: Table) -> Table:
+    """A row every five minutes up to now. The study's own rows were too few to hold a history."""
+    good = normal.numbers(normal.names)
+    effect = faults.numbers(normal.names)[np.array(faults.texts("label")) == _FAULT].mean(axis=0) - good.mean(axis=0)
+    values = np.random.default_rng(0).multivariate_normal(
+        good.mean(axis=0), np.cov(good.T), _NORMAL_ROWS + _FAULTY_ROWS
+    )
+    values[_NORMAL_ROWS:] += effect
+    end = now().replace(second=0, microsecond=0)
+    times = [(end - timedelta(minutes=5 * ago)).isoformat() for ago in reversed(range(len(values)))]
+    return RowTable(("time", *normal.names), list(zip(times, *values.round(2).T.tolist(), strict=True)), Source())
+
+
+def _add(storage: Storage) -> None:
+    fitting, training = FitOptions(alpha=demo.ALPHA), TrainOptions()
+    normal = read_table(demo.NORMAL.read_bytes(), "text/csv", fitting)
+    faults = read_table(demo.SIMULATED_FAULTS.read_bytes(), "text/csv", training)
+    fitted, _ = fit(normal, fitting)
+    simulated = Notice("simulated_faults", "The demo's fault rows are simulated; its normal rows were measured.")
+    trained = train(fitted, faults, training).with_warnings(simulated)
+    storage.models.add_version(Change(demo.NAME, None, COMMAND, "model.fit"), fitted, activate=True)
+    storage.models.add_version(Change(demo.NAME, 1, COMMAND, "model.train"), trained, activate=True)
+    with storage.transaction() as connection:
+        if streams.find(connection, demo.STREAM):
+            return
+    put_stream(storage, demo.STREAM, StreamSettings(model=demo.NAME, description=_DESCRIPTION), COMMAND)
+    write_all(storage, [Write(demo.STREAM, _history(normal, faults), WriteOptions(time="time"))])
+    for alarm in list_alarms(storage, demo.STREAM, "open", None, None, None):
+        if alarm.last_sequence < _NORMAL_ROWS:
+            resolve(
+                storage, alarm.id, Resolution(false_alarm=True, note="Chance, at the study's alpha of 0.05."), COMMAND
+            )
 
 
 def install(url: str) -> str:
-    """Add the model unless its name is taken. Returns its verdict on the study's fault row, in words."""
-    store = ModelStore(Database(url))
-    if not store.exists(demo.NAME):
-        fitting, training = FitOptions(alpha=demo.ALPHA), TrainOptions()
-        fitted = fit(read_table(demo.NORMAL.read_bytes(), "text/csv", fitting), fitting)
-        trained = train(fitted, read_table(demo.SIMULATED_FAULTS.read_bytes(), "text/csv", training), training)
-        simulated = Notice("simulated_faults", "The demo's fault rows are simulated; its normal rows were measured.")
-        store.add_version(demo.NAME, fitted, activate=True, seen_active=None)
-        store.add_version(demo.NAME, trained.with_warnings(simulated), activate=True, seen_active=1)
+    """Add the demo unless its name is taken. Returns the model's verdict on the study's fault row, in words."""
+    storage = Storage(url)
+    with storage.transaction() as connection:
+        lock(connection, "demo")  # replicas start together
+        if not storage.models.exists(demo.NAME):
+            _add(storage)
     try:
-        version = store.resolve(demo.NAME, None)
-        table = read_table(json.dumps(demo.FAULT_ROW).encode(), "application/json", ScoreOptions())
-        verdicts, _ = store.load(demo.NAME, version, Model).score(table, {})
+        model, options = storage.cache.load(demo.NAME, storage.models.resolve(demo.NAME, None)), ScoreOptions()
+        parts, _ = score(
+            model, read_table(json.dumps(demo.FAULT_ROW).encode(), "application/json", options), {}, options
+        )
     except FaultlensError as error:
         return f"The name {demo.NAME} is taken, and that model was left as it is. {error}"
-    verdict = to_verdicts(verdicts, top=0)[0]
+    finally:
+        storage.close()
+    verdict = in_table_order(parts, top=0)[0]
     label = f"\n  label: {verdict.diagnosis.label}" if verdict.diagnosis else ""
     return f"{verdict.status}: {verdict.summary}{label}"

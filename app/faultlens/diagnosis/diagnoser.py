@@ -86,6 +86,14 @@ class Diagnosis(Struct, frozen=True):
     rule: tuple[str, ...]
 
 
+class Rule(Struct, frozen=True):
+    """A tree's leaf. For other diagnosers, a fault's typical pattern, with no probability."""
+
+    label: str
+    conditions: tuple[str, ...]
+    probability: float | None
+
+
 def unknown_fault(method: str) -> Diagnosis:
     return Diagnosis(False, None, None, method, (), (), ("the measurements match none of the trained faults",))
 
@@ -153,6 +161,10 @@ class Diagnoser(Struct, frozen=True, dict=True, tag_field="method", kw_only=True
 
     def check(self, baseline: Baseline) -> None:
         """Raise ValueError unless the diagnoser's arrays fit the baseline."""
+        raise NotImplementedError
+
+    def rules(self, evidence: Evidence) -> list[Rule]:
+        """Only the names in `evidence` are used."""
         raise NotImplementedError
 
     def guess(self, evidence: Evidence) -> Guesses:

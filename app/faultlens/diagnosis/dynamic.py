@@ -21,6 +21,7 @@ from faultlens.diagnosis.diagnoser import (
     Evidence,
     Examples,
     Guesses,
+    Rule,
     guesses_from,
     known_fault,
     pattern_rule,
@@ -190,6 +191,14 @@ class Dynamic(Diagnoser, frozen=True, kw_only=True, tag="dynamic"):
 
     def _probabilities(self, tracked: Tracked) -> Floats:
         return np.asarray(np.exp(tracked.scores) * tracked.known[:, None])
+
+    def rules(self, evidence: Evidence) -> list[Rule]:
+        means = -np.linalg.solve(self.starts[:, :, :-1], self.starts[:, :, -1:])[:, :, 0]
+        conclusion = "the variables move from row to row as they did in this fault"
+        return [
+            Rule(label, tuple(pattern_rule(evidence, mean, conclusion)), None)
+            for label, mean in zip(self.labels, means, strict=True)
+        ]
 
     def guess(self, evidence: Evidence) -> Guesses:
         return guesses_from(self.labels, self._probabilities(self._track_from_start(evidence)))

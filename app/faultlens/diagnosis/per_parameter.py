@@ -16,6 +16,7 @@ from faultlens.diagnosis.diagnoser import (
     Evidence,
     Examples,
     Guesses,
+    Rule,
     Suspect,
     has_many_combinations,
     offset_words,
@@ -162,6 +163,12 @@ class PerParameter(Diagnoser, frozen=True, kw_only=True, tag="per_parameter"):
             judge.classifier.check(baseline.size, len(judge.states) + 1)
             require_indices(judge.telling, len(judge.telling), below=baseline.size)
             require_floats(judge.when_right, len(judge.telling))
+
+    def rules(self, evidence: Evidence) -> list[Rule]:
+        return [
+            Rule(judge.parameter, tuple(f"{evidence.variables[at]} tells most" for at in judge.telling.tolist()), None)
+            for judge in self.judges
+        ]
 
     def guess(self, evidence: Evidence) -> Guesses:
         return Guesses([diagnosis.label for diagnosis in self.diagnose(evidence, np.empty(0))], None)

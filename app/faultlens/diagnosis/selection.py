@@ -1,5 +1,6 @@
 """Cross-validation: which diagnoser to keep, how accurate it is, and how sure it may sound."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -21,27 +22,31 @@ class Trial(NamedTuple):
     right: Bools  # the set of parameters
     label_right: Bools  # known rows only: the states too
     probabilities: Floats  # known rows only: the leading few, largest first
+    confusion: Counter[tuple[str, str | None]]  # by actual and predicted label
 
 
 class Selection(NamedTuple):
     diagnoser: Diagnoser
     accuracies: dict[str, float | None]
+    confusion: Counter[tuple[str, str | None]]
 
 
 def _cross_validate(method: type[Diagnoser], examples: Examples) -> Trial:
     folds, signalled = examples.folds(), examples.evidence.signalled
     right, label_right, leading = [], [], [np.zeros((0, _LEADING))]
+    confusion: Counter[tuple[str, str | None]] = Counter()
     for fold in np.unique(folds[signalled]):
         unseen = examples.take(folds == fold)
         guesses = method.fit(examples.take(folds != fold), FOLD_EFFORT).guess(unseen.evidence)
         truths = [examples.labels[actual] for actual in unseen.classes[unseen.evidence.signalled]]
         pairs = list(zip(guesses.labels, truths, strict=True))
+        confusion.update((truth, named) for named, truth in pairs)
         right += [named is not None and parameter_keys(named) == parameter_keys(truth) for named, truth in pairs]
         if guesses.probabilities is not None:
             label_right += [named == truth for named, truth in pairs if named is not None]
             known = np.pad(guesses.probabilities[guesses.probabilities.any(axis=1)], ((0, 0), (0, _LEADING)))
             leading.append(-np.sort(-known, axis=1)[:, :_LEADING])
-    return Trial(np.array(right, np.bool_), np.array(label_right, np.bool_), np.concatenate(leading))
+    return Trial(np.array(right, np.bool_), np.array(label_right, np.bool_), np.concatenate(leading), confusion)
 
 
 def _temperature(trial: Trial) -> float:
@@ -72,4 +77,4 @@ def select_diagnoser(examples: Examples, method: str) -> Selection:
             chosen = name
     diagnoser = replace(DIAGNOSERS[chosen].fit(examples), temperature=_temperature(trials[chosen]))
     accuracies = {name: float(trial.right.mean()) if len(trial.right) else None for name, trial in trials.items()}
-    return Selection(diagnoser, accuracies)
+    return Selection(diagnoser, accuracies, trials[chosen].confusion)

@@ -12,6 +12,7 @@ from faultlens.diagnosis.diagnoser import (
     Diagnosis,
     Evidence,
     Guesses,
+    Rule,
     guesses_from,
     known_fault,
     pattern_rule,
@@ -107,6 +108,10 @@ class TreeDiagnoser(Diagnoser, frozen=True, kw_only=True):
             )
             for row, leaf in enumerate(leaves.tolist())
         ]
+
+    def rules(self, evidence: Evidence) -> list[Rule]:
+        answers = (self._at_leaf(evidence, leaf) for leaf in range(len(self.leaf_labels)))
+        return [Rule(answer.label or "", answer.rule, answer.probability) for answer in answers]
 
     def _at_leaf(self, evidence: Evidence, leaf: int) -> Diagnosis:
         rule = [self.condition(evidence, feature, *limits) for feature, limits in self.bounds(leaf).items()]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import repeat
+from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -11,13 +12,17 @@ from msgspec.json import encode
 from faultlens.charts.ram import RARE_LEVEL
 from faultlens.diagnosis.diagnoser import Diagnosis
 from faultlens.model.summary import summaries
-from faultlens.model.verdicts import IN_CONTROL, NOT_SCORED, OUT_OF_CONTROL, STATUSES, Ranking, Status, Verdicts
+from faultlens.model.verdicts import NOT_SCORED, STATUSES, Ranking, Status, Verdicts, in_blocks
 
 Direction = Literal["high", "low"]
 Kind = Literal["mean", "variance", "stuck", "category"]
 # By mark, in the order of charts.ram.
 _DIRECTIONS: tuple[Direction | None, ...] = (None, "high", "low", "high", "low", None, None, None)
 _KINDS: tuple[Kind, ...] = ("mean", "mean", "mean", "variance", "variance", "stuck", "category", "category")
+
+
+def mark_of(kind: Kind, direction: Direction | None) -> int:
+    return list(zip(_KINDS, _DIRECTIONS, strict=True)).index((kind, direction))
 
 
 class ChartValue(Struct, gc=False):
@@ -49,6 +54,7 @@ class Verdict(Struct, gc=False):
     missing: Sequence[str]
     subgroup: str | None
     size: Annotated[int, Meta(description="How many rows the verdict covers.")]
+    recipe: Annotated[str | None, Meta(description="The value of the model's `by` column.")]
 
 
 class Scored(Struct, gc=False):
@@ -102,7 +108,7 @@ def to_verdicts(verdicts: Verdicts, top: int) -> list[Verdict]:
     listed = list(
         map(
             Verdict,
-            range(len(status)) if intake.rows is None else intake.rows.tolist(),
+            range(len(status)) if intake.rows is None and intake.origin is None else intake.table_rows().tolist(),
             intake.by_verdict(intake.ids) if intake.ids else nothing,
             intake.by_verdict(intake.times) if intake.times else nothing,
             map(STATUSES.__getitem__, status),
@@ -113,6 +119,7 @@ def to_verdicts(verdicts: Verdicts, top: int) -> list[Verdict]:
             repeat(()),
             intake.subgroup_names or nothing,
             repeat(1) if verdicts.sizes is None else verdicts.sizes.tolist(),
+            intake.by_verdict(intake.recipes) if intake.recipes else nothing,
         )
     )
     for row, diagnosis in zip(verdicts.signalled.tolist(), verdicts.diagnoses or (), strict=False):
@@ -125,10 +132,14 @@ def to_verdicts(verdicts: Verdicts, top: int) -> list[Verdict]:
     return listed
 
 
-def to_json(verdicts: Verdicts, model: str, version: int, top: int) -> Iterator[bytes]:
+def in_table_order(parts: Sequence[Verdicts], top: int) -> list[Verdict]:
+    return sorted((verdict for part in parts for verdict in to_verdicts(part, top)), key=attrgetter("row"))
+
+
+def to_json(parts: Sequence[Verdicts], model: str, version: int, top: int) -> Iterator[bytes]:
     """The answer in pieces."""
-    worst = OUT_OF_CONTROL if verdicts.signals.any() else IN_CONTROL if verdicts.rows.scorable.all() else NOT_SCORED
-    yield encode(Scored(model, version, STATUSES[worst], []))[:-2]  # up to the list's opening bracket
-    for number, block in enumerate(verdicts.in_blocks()):
-        yield b"," * bool(number) + encode(to_verdicts(block, top))[1:-1]
+    worst = STATUSES[max(part.status.max() for part in parts)]
+    yield encode(Scored(model, version, worst, []))[:-2]  # up to the list's opening bracket
+    for number, block in enumerate(in_blocks(parts)):
+        yield b"," * bool(number) + encode(in_table_order(block, top))[1:-1]
     yield b"]}"

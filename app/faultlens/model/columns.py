@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from itertools import compress
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from faultlens.tables.long import long_columns
 from faultlens.tables.roles import not_a_measurement, survey
 from faultlens.tables.table import Table, long_table_advice
 
-ROLE_COLUMNS = ("id", "time", "run", "subgroup")
+ROLE_COLUMNS: tuple[Literal["id", "time", "run", "subgroup", "by"], ...] = ("id", "time", "run", "subgroup", "by")
+SPARSE = "more than half of its values are missing"
 UNWANTED = ("ignored on request", "not in `variables`")
 _REASONS = {
     "empty": "no values",
@@ -70,8 +71,8 @@ def _why_no_categories(options: FitOptions) -> str | None:
 
 def choose_columns(table: Table, options: FitOptions, settings: list[str], kept: Bools) -> Columns:
     named = (getattr(options, role) for role in ROLE_COLUMNS)
-    id_, time, run, subgroup = (name and spelled(table, (name,))[0] for name in named)
-    roles = Roles(id_, time, run, subgroup, options.subgroup_size)
+    id_, time, run, subgroup, by = (name and spelled(table, (name,))[0] for name in named)
+    roles = Roles(id_, time, run, subgroup, options.subgroup_size, by)
     reasons = _stated_reasons(table, options, roles, settings)
     categorical = spelled(table, options.categorical)
     asked = {*spelled(table, options.variables), *categorical}
@@ -112,4 +113,4 @@ def choose_columns(table: Table, options: FitOptions, settings: list[str], kept:
 def _too_sparse(name: str, present: int, kept: Bools, asked: bool) -> str | None:
     if asked and present < min(3, kept.sum()):
         raise BadInputError(f"Column {quote(name)} has only {present} values. Leave it out of the options.")
-    return "more than half of its values are missing" if not asked and 2 * present < kept.sum() else None
+    return SPARSE if not asked and 2 * present < kept.sum() else None

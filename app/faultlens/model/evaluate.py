@@ -3,18 +3,22 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import compress, groupby
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from msgspec import Meta, Struct
 
-from faultlens.diagnosis.labels import faults_of, parameter_keys
+from faultlens.arrays import Ints
+from faultlens.diagnosis.diagnoser import Diagnosis
+from faultlens.diagnosis.labels import faults_of, parameter_keys, unify
 from faultlens.errors import Notice, quote
 from faultlens.model.labelled import read_labels
-from faultlens.model.model import Model
 from faultlens.model.options import EvaluateOptions
+from faultlens.model.recipes import AnyModel
+from faultlens.model.report import Confusion
+from faultlens.model.scoring import judge, read
 from faultlens.model.sheet import resolve_settings
-from faultlens.model.verdicts import NOT_SCORED, OUT_OF_CONTROL, Verdicts
+from faultlens.model.verdicts import NOT_SCORED, OUT_OF_CONTROL
 from faultlens.tables.table import Table
 
 
@@ -37,12 +41,6 @@ class Detection(Struct):
 class Accuracy(Struct):
     rows: int
     accuracy: float | None
-
-
-class Confusion(Struct):
-    actual: str
-    predicted: Annotated[str | None, Meta(description="Null for an unknown fault.")]
-    rows: int
 
 
 class FaultFigures(Struct):
@@ -75,13 +73,35 @@ class Evaluation(Struct):
     warnings: list[Notice]
 
 
+class Outcomes(NamedTuple):
+    """One entry for each verdict, each run's in time order."""
+
+    labels: list[str | None]
+    status: Ints
+    runs: list[tuple[int, int]]
+    diagnoses: dict[int, Diagnosis]
+
+
+def _outcomes(model: AnyModel, table: Table, options: EvaluateOptions) -> Outcomes:
+    labels: list[str | None] = []
+    status, runs, diagnoses = [], [], dict[int, Diagnosis]()
+    for number, (own, rows, intake) in enumerate(read(model, table, options).parts):
+        verdicts, _ = judge(own, intake, {}, explain_all=False)
+        diagnoses.update(zip((verdicts.signalled + len(labels)).tolist(), verdicts.diagnoses or (), strict=False))
+        labels += intake.by_verdict(read_labels(rows, options, resolve_settings(options, own.report.settings, {})))
+        status.append(verdicts.status)
+        runs += [(number, run) for run in verdicts.rows.runs.tolist()]
+    spelling = unify(Counter(filter(None, labels)))
+    return Outcomes([label and spelling[label] for label in labels], np.concatenate(status), runs, diagnoses)
+
+
 def _share(part: float, whole: int) -> float | None:
     return part / whole if whole else None
 
 
-def _delays(verdicts: Verdicts, labels: Sequence[str | None]) -> dict[str, list[int | None]]:
+def _delays(outcomes: Outcomes) -> dict[str, list[int | None]]:
     """For each fault, how long each of its episodes took to signal; None if it never did."""
-    runs, signals = verdicts.rows.runs.tolist(), verdicts.signals.tolist()
+    labels, runs, signals = outcomes.labels, outcomes.runs, (outcomes.status == OUT_OF_CONTROL).tolist()
     delays: dict[str, list[int | None]] = {}
     for (_, label), rows in groupby(
         sorted(range(len(runs)), key=runs.__getitem__), lambda row: (runs[row], labels[row])
@@ -101,9 +121,10 @@ def _is_right(actual: str, predicted: str | None) -> bool:
 
 
 def _by_fault(
-    verdicts: Verdicts, labels: Sequence[str | None], delays: dict[str, list[int | None]], confusion: list[Confusion]
+    outcomes: Outcomes, delays: dict[str, list[int | None]], confusion: Sequence[Confusion]
 ) -> list[FaultFigures]:
-    rows, flagged = (Counter(compress(labels, which.tolist())) for which in (verdicts.rows.scorable, verdicts.signals))
+    scored, signalled = outcomes.status != NOT_SCORED, outcomes.status == OUT_OF_CONTROL
+    rows, flagged = (Counter(compress(outcomes.labels, which.tolist())) for which in (scored, signalled))
     figures = []
     for label in sorted(filter(rows.__contains__, delays)):
         cells = [cell for cell in confusion if cell.actual == label]
@@ -123,10 +144,11 @@ def _by_fault(
     return figures
 
 
-def _detection(verdicts: Verdicts, labels: Sequence[str | None], delays: list[int | None]) -> Detection:
+def _detection(outcomes: Outcomes, delays: list[int | None]) -> Detection:
+    labels, status = outcomes.labels, outcomes.status
     faulty = np.array([label is not None for label in labels])
-    cells = 2 * faulty + (verdicts.status == OUT_OF_CONTROL)
-    quiet, false_alarms, missed, caught = np.bincount(cells[verdicts.status != NOT_SCORED], minlength=4).tolist()
+    cells = 2 * faulty + (status == OUT_OF_CONTROL)
+    quiet, false_alarms, missed, caught = np.bincount(cells[status != NOT_SCORED], minlength=4).tolist()
     scored = quiet + false_alarms + missed + caught
     return Detection(
         _share(quiet + caught, scored),
@@ -143,9 +165,12 @@ def _detection(verdicts: Verdicts, labels: Sequence[str | None], delays: list[in
     )
 
 
-def _diagnosis(verdicts: Verdicts, labels: Sequence[str | None]) -> DiagnosisFigures:
-    answers = zip(verdicts.signalled.tolist(), verdicts.diagnoses or (), strict=True)
-    cases = [(actual, diagnosis) for row, diagnosis in answers if (actual := labels[row]) is not None]
+def _diagnosis(outcomes: Outcomes) -> DiagnosisFigures:
+    cases = [
+        (actual, diagnosis)
+        for row, diagnosis in outcomes.diagnoses.items()
+        if (actual := outcomes.labels[row]) is not None
+    ]
     confusion = Counter((actual, diagnosis.label) for actual, diagnosis in cases)
     rows: Counter[int] = Counter()
     right: Counter[int] = Counter()
@@ -160,22 +185,17 @@ def _diagnosis(verdicts: Verdicts, labels: Sequence[str | None]) -> DiagnosisFig
         _share(len(cases) - len(stated), len(cases)),
         _share(sum(stated), len(stated)),
         {str(size): Accuracy(rows[size], _share(right[size], rows[size])) for size in sorted(rows)},
-        [Confusion(*pair, count) for pair, count in sorted(confusion.items(), key=lambda item: (item[0][0], -item[1]))],
+        list(Confusion.listed(confusion)),
     )
 
 
-def evaluate(model: Model, table: Table, options: EvaluateOptions, name: str, version: int) -> Evaluation:
-    verdicts, _ = model.score(table, {}, options)
-    assert verdicts.intake is not None
-    labels = verdicts.intake.by_verdict(
-        read_labels(table, options, resolve_settings(options, model.report.settings, {}))
-    )
-    warnings = list(table.source.notices)
-    if None not in labels:
+def evaluate(model: AnyModel, table: Table, options: EvaluateOptions, name: str, version: int) -> Evaluation:
+    outcomes, warnings = _outcomes(model, table, options), list(table.source.notices)
+    if None not in outcomes.labels:
         detail = f"No row is labelled {quote(options.normal)}, so all count as faulty. `normal` names the good label."
         warnings.append(Notice("no_normal_rows", detail))
-    diagnosis = _diagnosis(verdicts, labels) if model.diagnoser else None
-    delays = _delays(verdicts, labels)
-    detection = _detection(verdicts, labels, [delay for own in delays.values() for delay in own])
-    by_fault = _by_fault(verdicts, labels, delays, diagnosis.confusion if diagnosis else [])
+    diagnosis = _diagnosis(outcomes) if model.report.diagnoser else None
+    delays = _delays(outcomes)
+    detection = _detection(outcomes, [delay for own in delays.values() for delay in own])
+    by_fault = _by_fault(outcomes, delays, diagnosis.confusion if diagnosis else [])
     return Evaluation(name, version, table.height, detection, diagnosis, by_fault, warnings)

@@ -10,6 +10,7 @@ from faultlens.charts.rows import Sample
 from faultlens.diagnosis.diagnoser import Evidence, Examples
 from faultlens.diagnosis.labels import unify
 from faultlens.errors import Notice, quote_all
+from faultlens.model.categories import level_key
 from faultlens.model.labelled import Upload
 from faultlens.model.model import Model
 from faultlens.model.named_rows import NamedRows
@@ -26,7 +27,7 @@ class Prepared(NamedTuple):
     notices: tuple[Notice, ...]
 
 
-def _against_baseline(upload: Upload, model: Model) -> tuple[Floats, set[str], set[str]]:
+def _against_baseline(upload: Upload, model: Model, recipe: str | None) -> tuple[Floats, set[str], set[str]]:
     """The upload's values, carried along where normal has moved since; which moved; which changed units."""
     baseline, values = model.baseline, upload.rows.pick(model.binding.numbers)
     (mean, sd), (mean_now, sd_now) = upload.normal.pick(model.binding.numbers), normal_level(model).values
@@ -34,6 +35,9 @@ def _against_baseline(upload: Upload, model: Model) -> tuple[Floats, set[str], s
     with np.errstate(all="ignore"):
         rescaled = moved & (np.abs(np.log(sd / sd_now)) > np.log(1.7)) & (np.arange(len(sd)) < baseline.free)
         rescaled &= np.abs(np.log(np.abs(mean / mean_now))) > np.log(1.5)
+    if None not in (upload.recipe, recipe) and level_key(upload.recipe) != level_key(recipe):
+        # Another recipe's rows: only their distance from its own normal carries over.
+        return np.where(np.isnan(mean + mean_now), values, values + mean_now - mean), set(), set()
     values[:, moved] += (mean_now - mean)[moved]
     values[:, rescaled] = np.nan
     names = np.array(model.binding.numbers)
@@ -52,7 +56,7 @@ def _sample(upload: Upload, values: Floats, model: Model) -> tuple[Sample, list[
     roles, count = model.binding.roles, len(values)
     if model.baseline.group_size:
         names = upload.rows.text(roles.subgroup)
-        grouped = gather(values, upload.runs, names, model.baseline.group_size, {}, more_to_come=False)
+        grouped = gather(values, upload.runs, names, model.baseline.group_size)
         return grouped.sample, [upload.labels[row] for row in grouped.firsts.tolist()]
     codes = [category.codes(upload.rows.text(category.name) or [None] * count) for category in model.binding.categories]
     return Sample(values, np.array(codes, np.int64).reshape(-1, count).T.copy(), upload.runs), list(upload.labels)
@@ -88,9 +92,9 @@ def _objection(evidence: Evidence) -> str | None:
     return None
 
 
-def prepare(model: Model, uploads: tuple[Upload, ...]) -> Prepared:
+def prepare(model: Model, uploads: tuple[Upload, ...], recipe: str | None) -> Prepared:
     """`model` has no diagnoser yet."""
-    parts, moved, rescaled = zip(*(_against_baseline(upload, model) for upload in uploads), strict=True)
+    parts, moved, rescaled = zip(*(_against_baseline(upload, model, recipe) for upload in uploads), strict=True)
     notices = []
     if names := sorted(set().union(*moved)):
         detail = f"The normal level of {quote_all(names)} has moved since some faults were recorded."

@@ -7,7 +7,7 @@ import io
 import math
 import zipfile
 import zlib
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -18,7 +18,6 @@ from faultlens.tables.limits import check_bytes
 FORMAT = 1
 _DOCUMENT = "faultlens.json"
 _ARRAY_TYPES = ("<f8", "<i8")
-_Stored = TypeVar("_Stored")
 
 
 class _Document(msgspec.Struct):
@@ -26,7 +25,7 @@ class _Document(msgspec.Struct):
     content: msgspec.Raw
 
 
-def pack(stored: msgspec.Struct, compress: bool = False) -> bytes:
+def pack(stored: object, compress: bool = False) -> bytes:
     """Equal content gives equal bytes, which lets versions share their rows."""
     file, method = io.BytesIO(), zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
     with zipfile.ZipFile(file, "w") as archive:
@@ -57,7 +56,7 @@ def _load_array(archive: zipfile.ZipFile, name: str) -> Any:
     return np.frombuffer(data, dtype, offset=entry.tell()).reshape(shape).copy()
 
 
-def unpack(data: bytes, kind: type[_Stored], uploaded: bool = False) -> _Stored:
+def unpack(data: bytes, kind: Any, uploaded: bool = False) -> Any:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             if uploaded:

@@ -1,6 +1,8 @@
-"""From Phase-I rows to a model."""
+"""From Phase-I rows to one baseline and its charts."""
 
+from contextlib import suppress
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import astuple, replace
@@ -26,11 +28,25 @@ from faultlens.model.model import Model
 from faultlens.model.named_rows import NamedRows
 from faultlens.model.options import FitOptions, RoleOptions
 from faultlens.model.report import ChartLimit, Ignored, Report, Setting, Variable
-from faultlens.model.review import fit_notices, review_rows
+from faultlens.model.review import Trace, fit_notices, review_rows
 from faultlens.model.sheet import resolve_settings
 from faultlens.names import key
 from faultlens.tables.table import Table
 from faultlens.tables.times import date_order_of
+
+_REFIT_OPTIONS = FitOptions.model_fields.keys() - {"activate", "ignore", "hold", "good"}
+
+
+class Fitted(NamedTuple):
+    bundle: Bundle
+    trace: Trace
+
+
+class Surveyed(NamedTuple):
+    columns: Columns
+    kept: Bools  # the rows that `exclude` leaves
+    settings: tuple[Setting, ...]
+    logged: dict[str, Floats]  # the settings' columns
 
 
 def _settings(table: Table, options: FitOptions, kept: Bools) -> tuple[tuple[Setting, ...], dict[str, Floats]]:
@@ -45,7 +61,7 @@ def _rows_to_keep(table: Table, columns: Columns, logged: dict[str, Floats], opt
     unwanted = numeric_columns(table, [column.name for column in columns.ignored if column.reason in UNWANTED])
     texts = {name: tuple(table.texts(name)) for role in ROLE_COLUMNS if (name := getattr(columns.roles, role))}
     texts |= {name: tuple(cells) for name, cells in columns.categories.items()}
-    kept_options = options.model_dump(mode="json", exclude={"activate", "ignore", "hold", "good"})
+    kept_options = options.model_dump(mode="json", include=_REFIT_OPTIONS)
     return PhaseOneRows(NamedRows.of(columns.numbers | logged | unwanted, texts), kept_options)
 
 
@@ -77,24 +93,27 @@ def _request(options: FitOptions) -> Request:
     )
 
 
+def lone_time_column(table: Table, columns: Columns) -> str | None:
+    """The column named as `time`, or else the only one that holds times."""
+    if columns.roles.time:
+        table.times(columns.roles.time)
+        return columns.roles.time
+    stamps = [column.name for column in columns.ignored if column.reason == "timestamp"]
+    with suppress(BadInputError):
+        if len(stamps) == 1 and table.times(stamps[0]):
+            return stamps[0]
+    return None
+
+
 def _bind(table: Table, columns: Columns, options: FitOptions, kept: Bools) -> Binding:
-    """Sorted, so that the order of a file's columns changes nothing. A lone column of times orders the rows."""
+    """Sorted, so that the order of a file's columns changes nothing."""
     numbers, categories = (
         sorted(names, key=lambda name: (key(name), name)) for names in (columns.numbers, columns.categories)
     )
-    roles = columns.roles
-    order: str | None = options.date_order
-    stamps = [column.name for column in columns.ignored if column.reason == "timestamp"]
-    for name in [roles.time] if roles.time else stamps[: len(stamps) == 1]:
-        try:
-            table.times(name)
-        except BadInputError:
-            if roles.time:
-                raise
-        else:
-            roles, order = replace(roles, time=name), order or date_order_of(table.texts(name))
+    time = lone_time_column(table, columns)
+    order = options.date_order or (date_order_of(table.texts(time)) if time else None)
     levels = (Category.of(name, list(compress(columns.categories[name], kept.tolist()))) for name in categories)
-    return Binding(tuple(numbers), tuple(levels), roles, order)
+    return Binding(tuple(numbers), tuple(levels), replace(columns.roles, time=time), order)
 
 
 def _steady_within_subgroups(intake: Intake, binding: Binding) -> list[str]:
@@ -118,16 +137,20 @@ def _describe(names: tuple[str, ...], binding: Binding, baseline: Baseline) -> t
     return tuple(described[name] for name in names)
 
 
-def fit(table: Table, options: FitOptions) -> Bundle:
-    request, excluded = _request(options), excluded_rows(table, options)
+def survey_columns(table: Table, options: FitOptions) -> Surveyed:
     kept = np.ones(table.height, np.bool_)
-    kept[list(excluded)] = False
+    kept[list(excluded_rows(table, options))] = False
     if not kept.any():
         raise BadInputError("`exclude` leaves no rows. Exclude fewer.")
     if table.find("label") and not options.variables and "label" not in map(key, options.ignore):
         check_one_period(table, kept)
     settings, logged = _settings(table, options, kept)
-    columns = choose_columns(table, options, list(logged), kept)
+    return Surveyed(choose_columns(table, options, list(logged), kept), kept, settings, logged)
+
+
+def fit_baseline(table: Table, options: FitOptions) -> Fitted:
+    request, (columns, kept, settings, logged) = _request(options), survey_columns(table, options)
+    excluded = tuple(np.flatnonzero(~kept).tolist())
     notices = [*table.source.notices, *drop_unfit_rows(table, kept, columns, settings, logged)]
     if not kept.any():
         raise BadInputError(f"No row is left to fit on. {notices[-1].detail}")
@@ -139,14 +162,14 @@ def fit(table: Table, options: FitOptions) -> Bundle:
     if grouped:
         # A row that is left out keeps its place, or every later subgroup would shift by one.
         values[~kept], kept[:] = np.nan, True
-    intake = binding.read(
-        table, RoleOptions(), {}, True, kept=None if kept.all() else np.flatnonzero(kept), values=values
-    )
-    sample, units = intake.sample, np.arange(len(intake.sample.runs))
+    intake = binding.read(table, RoleOptions(), True, kept=None if kept.all() else np.flatnonzero(kept), values=values)
+    sample, units, uneven = intake.sample, np.arange(len(intake.sample.runs)), False
     if grouped:
         if steady := _steady_within_subgroups(intake, binding):
             return _fit_without(table, options, steady, "never varies within a subgroup", columns)
         units, incomplete = whole_subgroups(table, intake, binding, excluded)
+        sizes = sample.take(units).sizes
+        uneven = sizes is not None and bool((sizes == sizes.max()).mean() < 0.9)
         sample, notices = without_empty_rows(sample.take(units)), notices + incomplete
 
     designed = design(sample, list(binding.numbers), [len(category.levels) for category in binding.categories], request)
@@ -157,7 +180,7 @@ def fit(table: Table, options: FitOptions) -> Bundle:
     binding = replace(binding, numbers=tuple(binding.numbers[at] for at in designed.order), roles=roles)
     first_rows = units if intake.rows is None else intake.rows[units]
     ids = intake.ids and [intake.ids[row] for row in first_rows.tolist()]
-    review = review_rows(designed, first_rows, ids, excluded)
+    review, trace = review_rows(designed, first_rows, ids, excluded)
     report = Report(
         rows=len(sample.runs),
         subgroups=len(units) if grouped else None,
@@ -173,13 +196,14 @@ def fit(table: Table, options: FitOptions) -> Bundle:
         network=None,
         warnings=(*notices, *designed.notices, *fit_notices(designed.phase1, binding.numbers, review, options.alpha)),
     )
-    return Bundle(Model(binding, baseline, charts, options.ram, report), stored, LabelledRows())
+    model = Model(binding, baseline, charts, options.ram, report, uneven_subgroups=uneven)
+    return Fitted(Bundle(model, stored, LabelledRows()), trace)
 
 
-def _fit_without(table: Table, options: FitOptions, names: list[str], reason: str, columns: Columns) -> Bundle:
+def _fit_without(table: Table, options: FitOptions, names: list[str], reason: str, columns: Columns) -> Fitted:
     if set(names) >= set(columns.numbers):
         raise BadInputError(f"Every column {reason}. Check the subgroup option, or leave it out.")
     variables = tuple(name for name in columns.monitored if name not in names)
-    bundle = fit(table, options.model_copy(update={"variables": variables}))
+    bundle, trace = fit_baseline(table, options.model_copy(update={"variables": variables}))
     report = replace(bundle.model.report, ignored=(*columns.ignored, *(Ignored(name, reason) for name in names)))
-    return replace(bundle, model=replace(bundle.model, report=report))
+    return Fitted(replace(bundle, model=replace(bundle.model, report=report)), trace)

@@ -11,11 +11,11 @@ from msgspec import Struct
 
 from faultlens.arrays import Floats, Ints
 from faultlens.charts.rows import Sample
-from faultlens.errors import BadInputError, quote
+from faultlens.errors import quote
 from faultlens.model.categories import Category
 from faultlens.model.options import RoleOptions
 from faultlens.model.report import Roles
-from faultlens.model.state import OpenSubgroup, State, number_runs
+from faultlens.model.state import number_runs
 from faultlens.model.subgroups import gather
 from faultlens.tables.table import Table
 
@@ -31,10 +31,18 @@ class Intake:
     ids: list[str | None] | None
     times: list[datetime | None] | None
     subgroup_names: list[str | None] | None
-    waiting: dict[int, OpenSubgroup]
+    members: Ints | None = None  # the table's rows in the subgroups' order
+    origin: Ints | None = None  # if the table is one recipe's part of another, each row's place there
+    recipes: list[str | None] | None = None  # by table row
+    unseen_in: str | None = None  # the recipe column, if the model has no baseline for these rows
 
-    def by_verdict(self, cells: Sequence[_Cell]) -> Sequence[_Cell | None]:
-        return cells if self.rows is None else [cells[row] if row >= 0 else None for row in self.rows.tolist()]
+    def table_rows(self) -> Ints:
+        """Each verdict's first row in the caller's table."""
+        rows = np.arange(len(self.sample.runs)) if self.rows is None else self.rows
+        return rows if self.origin is None else self.origin[rows]
+
+    def by_verdict(self, cells: Sequence[_Cell]) -> Sequence[_Cell]:
+        return cells if self.rows is None else [cells[row] for row in self.rows.tolist()]
 
 
 def time_order(times: Sequence[datetime | None]) -> Ints:
@@ -61,23 +69,16 @@ class Binding(Struct, frozen=True):
     roles: Roles
     date_order: str | None  # Phase I's, for dates that leave it open
 
-    def role_column(self, table: Table, role: str, asked: RoleOptions) -> str | None:
-        """A column that the request names must be there. One named at fit is used if it is."""
-        usual: str | None = getattr(self.roles, role)
-        named: str | None = getattr(asked, role)
-        return named or (usual and table.find(usual))
-
     def read(
         self,
         table: Table,
         asked: RoleOptions,
-        state: State,
         in_time_order: bool,
-        more_to_come: bool = False,
         kept: Ints | None = None,
         values: Floats | None = None,
     ) -> Intake:
         """`kept` picks rows of the table; `values` stands in for its numbers."""
+        self.roles.check_subgroups(asked)
         if self.categories:
             table.positions((*self.numbers, *(category.name for category in self.categories)))
         values = table.numbers(self.numbers) if values is None else values
@@ -85,9 +86,9 @@ class Binding(Struct, frozen=True):
         levels = np.empty((table.height, len(texts)), np.int64)
         for column, category in enumerate(self.categories):
             levels[:, column] = category.codes(texts[column])
-        id_column, time_column = self.role_column(table, "id", asked), self.role_column(table, "time", asked)
+        id_column, time_column = self.roles.column(table, "id", asked), self.roles.column(table, "time", asked)
         times = table.times(time_column, self.date_order) if time_column else None
-        run_column = self.role_column(table, "run", asked)
+        run_column = self.roles.column(table, "run", asked)
         run_names, run_numbers = number_runs(table.texts(run_column) if run_column else None, table.height)
 
         sample, rows = Sample(values, levels, run_numbers), kept
@@ -95,14 +96,12 @@ class Binding(Struct, frozen=True):
             rows = time_order(times) if kept is None else kept[time_order([times[row] for row in kept.tolist()])]
         if rows is not None:
             sample = sample.take(rows)
-        intake = Intake(sample, rows, run_names, texts, table.texts(id_column) if id_column else None, times, None, {})
+        intake = Intake(sample, rows, run_names, texts, table.texts(id_column) if id_column else None, times, None)
         if self.roles.subgroup or self.roles.subgroup_size:
-            self._gather(table, asked, intake, state, more_to_come)
-        elif asked.subgroup:
-            raise BadInputError("This model was fitted on single rows. Fit one with `subgroup` to score subgroups.")
+            self._gather(table, asked, intake)
         return intake
 
-    def _gather(self, table: Table, asked: RoleOptions, intake: Intake, state: State, more_to_come: bool) -> None:
+    def _gather(self, table: Table, asked: RoleOptions, intake: Intake) -> None:
         names = None
         if column := asked.subgroup or self.roles.subgroup:
             texts = table.texts(column)
@@ -111,11 +110,7 @@ class Binding(Struct, frozen=True):
                 raise table.cell_error(
                     texts.index(None), column, f"the cell is empty. Every row needs its {quote(column)}."
                 )
-        held = (state[run].waiting if run in state else None for run in intake.run_names)
-        earlier = {place: group for place, group in enumerate(held) if group is not None}
-        grouped = gather(
-            intake.sample.values, intake.sample.runs, names, self.roles.subgroup_size, earlier, more_to_come
-        )
+        grouped = gather(intake.sample.values, intake.sample.runs, names, self.roles.subgroup_size)
         rows = np.arange(table.height) if intake.rows is None else intake.rows
-        intake.rows = np.where(grouped.firsts < 0, -1, rows[grouped.firsts])
-        intake.sample, intake.subgroup_names, intake.waiting = grouped.sample, grouped.names, grouped.waiting
+        intake.rows, intake.members = rows[grouped.firsts], rows[grouped.members]
+        intake.sample, intake.subgroup_names = grouped.sample, grouped.names

@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from faultlens.arrays import Ints, require, require_indices
 from faultlens.diagnosis.labels import faults_of, label_key, unify
@@ -53,12 +54,19 @@ class Upload(Struct, frozen=True):
     labels: tuple[str, ...]
     runs: Ints  # a change of label starts a new one too
     normal: NamedRows  # the variables' mean and sd at the time, to notice a process that has since moved
+    recipe: str | None = None
+    alarm: str | None = None  # names the alarm, if the rows were recorded during one
 
     def __post_init__(self) -> None:
         count = len(self.rows.values)
         require(count == len(self.labels) and all(map(faults_of, set(self.labels))), "labelled rows")
         require_indices(self.runs, count, below=2**31)
         require(len(self.normal.values) == 2, "labelled rows")
+
+    def take(self, rows: list[int]) -> "Upload":
+        return replace(
+            self, rows=self.rows.take(rows), labels=tuple(self.labels[row] for row in rows), runs=self.runs[rows]
+        )
 
 
 def add_upload(uploads: tuple[Upload, ...], new: Upload, variables: tuple[str, ...]) -> tuple[Upload, ...]:
@@ -76,9 +84,4 @@ def add_upload(uploads: tuple[Upload, ...], new: Upload, variables: tuple[str, .
         stored[fingerprint] -= 1
         if stored[fingerprint] < 0:
             fresh.append(row)
-    if not fresh:
-        return uploads
-    return (
-        *uploads,
-        Upload(new.rows.take(fresh), tuple(new.labels[row] for row in fresh), new.runs[fresh], new.normal),
-    )
+    return (*uploads, new.take(fresh)) if fresh else uploads

@@ -1,4 +1,4 @@
-"""The model, and the one path on which every row is scored."""
+"""One baseline with its charts and its diagnoser."""
 
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -18,12 +18,9 @@ from faultlens.errors import Notice
 from faultlens.model.intake import Binding, Intake
 from faultlens.model.options import RoleOptions
 from faultlens.model.report import Report
-from faultlens.model.state import State, recall, remember
 from faultlens.model.verdicts import Verdicts
 from faultlens.onset.network import Network
 from faultlens.tables.table import Table
-
-_USUAL_ROLES = RoleOptions()
 
 
 class Model(Struct, frozen=True, dict=True):
@@ -34,6 +31,7 @@ class Model(Struct, frozen=True, dict=True):
     report: Report
     diagnoser: AnyDiagnoser | None = None
     networks: tuple[Network, ...] = ()
+    uneven_subgroups: bool = False  # some in Phase I were larger than usual, or many smaller
 
     def __post_init__(self) -> None:
         baseline, roles = self.baseline, self.binding.roles
@@ -69,6 +67,10 @@ class Model(Struct, frozen=True, dict=True):
     def memory_size(self) -> int:
         return int(self._memory_slices[-1].stop)
 
+    @property
+    def date_order(self) -> str | None:
+        return self.binding.date_order
+
     def with_warnings(self, *notices: Notice) -> "Model":
         return replace(self, report=replace(self.report, warnings=(*self.report.warnings, *notices)))
 
@@ -81,26 +83,8 @@ class Model(Struct, frozen=True, dict=True):
         )
         self.judge(Sample(values, levels, np.zeros(2, np.int64), sizes)).ranking(1)
 
-    def score(
-        self,
-        table: Table,
-        state: State,
-        roles: RoleOptions = _USUAL_ROLES,
-        explain_all: bool = False,
-        more_to_come: bool = False,
-    ) -> tuple[Verdicts, State]:
-        """With `more_to_come`, the rows of an unfinished subgroup wait in the state."""
-        return self.score_intake(self.read(table, roles, state, more_to_come), state, explain_all)
-
-    def read(self, table: Table, roles: RoleOptions, state: State, more_to_come: bool = False) -> Intake:
-        """The half of `score` that can refuse a table."""
-        return self.binding.read(table, roles, state, bool(self.memory_size or self.baseline.group_size), more_to_come)
-
-    def score_intake(self, intake: Intake, state: State, explain_all: bool) -> tuple[Verdicts, State]:
-        memory = recall(state, intake.run_names, self.memory_size)
-        verdicts = self.judge(intake.sample, memory, explain_all)
-        verdicts.intake = intake
-        return verdicts, remember(state, intake.run_names, memory, intake.waiting)
+    def read(self, table: Table, roles: RoleOptions) -> Intake:
+        return self.binding.read(table, roles, bool(self.memory_size or self.baseline.group_size))
 
     def evidence(self, rows: Rows, signalled: Bools) -> Evidence:
         deviations = rows.deviations

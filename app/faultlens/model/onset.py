@@ -1,34 +1,32 @@
-"""When a change began, for a table of rows in time order."""
+"""When a change began, for rows in time order."""
 
+from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from msgspec import Meta, Struct
-from msgspec.structs import replace
 
 from faultlens.charts.registry import NAMED_CHARTS
-from faultlens.charts.rows import Rows, make_rows
-from faultlens.charts.spread import scale_scores
-from faultlens.errors import BadInputError, Notice
-from faultlens.model.bundle import Bundle, PhaseOneRows
-from faultlens.model.labelled import read_labels
+from faultlens.charts.rows import Sample
+from faultlens.errors import BadInputError, Notice, quote
+from faultlens.model.bundle import PhaseOneRows
 from faultlens.model.model import Model
-from faultlens.model.options import OnsetOptions, RoleOptions, TrainOptions
+from faultlens.model.networks import networks_for, phase_one_rows
+from faultlens.model.options import OnsetOptions
+from faultlens.model.recipes import UNSEEN, AnyModel, Recipes, deal_to
 from faultlens.names import key
 from faultlens.onset.abrupt import first_break
 from faultlens.onset.nature import Kind, nature_of_change
-from faultlens.onset.network import Network, NetworkReport, binomial_start, consult, fit_networks
-from faultlens.onset.scan import scan, summarise
+from faultlens.onset.network import Network, NetworkReport, binomial_start, consult
+from faultlens.onset.scan import Yardstick, scan, summarise
+from faultlens.tables.picked import Picker
 from faultlens.tables.roles import is_time_name, survey
 from faultlens.tables.table import Table
 
-_REFERENCE_ROWS = 50_000
-FEWEST_SHIFTED = 20
-
 
 class Onset(Struct):
-    index: Annotated[int, Meta(description="The first changed row or subgroup, from 0, as the table lists them.")]
+    index: Annotated[int, Meta(description="The first changed row or subgroup, from 0, in the table or stream.")]
     interval: Annotated[list[int], Meta(min_length=2, max_length=2, description="It lies here with 90% probability.")]
     time: datetime | None
     id: str | None
@@ -45,60 +43,65 @@ class Dated(Struct):
     warnings: list[Notice]
 
 
-def phase_one_rows(model: Model, stored: PhaseOneRows) -> Rows:
-    """The last rows or subgroups of Phase I, without those that `exclude` left out."""
-    table, excluded, size = stored.table(), list(model.report.phase1.excluded), model.baseline.group_size
-    values = table.numbers(model.binding.numbers)
-    # An excluded row keeps its place until the subgroups are formed, or every later one would shift.
-    values[excluded] = np.nan
-    intake = model.binding.read(table, RoleOptions(), {}, True, values=values)
-    firsts = np.arange(table.height) if intake.rows is None else intake.rows
-    units = np.flatnonzero(~np.isin(firsts, excluded))[-max(_REFERENCE_ROWS // max(size, 1), 100) :]
-    return make_rows(model.baseline, intake.sample.take(units))
+class Change(NamedTuple):
+    """Places count the verdicts of one run."""
+
+    start: int
+    span: slice  # holds the start with 90% probability
+    kind: Kind
+    variables: list[str]
+    network: Network | None
 
 
-def _fit_networks(model: Model, stored: PhaseOneRows, shifted: Rows | None) -> tuple[Network, ...]:
-    groups = phase_one_rows(model, stored).subgroups
-    if groups is None:
-        raise BadInputError(
-            "anova_nn needs a model of subgroups. Fit one with `subgroup` or `subgroup_size`, or use method=auto."
-        )
-    return fit_networks(model.baseline, model.variables, groups, shifted and shifted.subgroups)
+def yardstick_for(model: Model, stored: PhaseOneRows) -> Yardstick:
+    textbook = all(chart.exact for chart in model.charts if chart.alpha and chart.name in NAMED_CHARTS)
+    return Yardstick(phase_one_rows(model, stored), textbook)
 
 
-def train_network(bundle: Bundle, table: Table | None, options: TrainOptions) -> Bundle:
-    """On the table's shifted subgroups if it has some, else on shifts simulated from Phase I."""
-    model, shifted = bundle.model, None
-    if table is not None and model.baseline.group_size:
-        labelled = table.find(options.label) is not None or options.label != "label"
-        labels = read_labels(table, options, ()) if labelled else ["shifted"] * table.height
-        if len(rows := np.flatnonzero([label is not None for label in labels])):
-            shifted = make_rows(model.baseline, model.binding.read(table, options, {}, True, kept=rows).sample)
-            scores = np.nan_to_num(scale_scores(shifted))
-            if not labelled and np.abs(scores.mean(axis=0)).max() < 4 * np.sqrt(
-                1 / len(scores) + 1 / (model.report.subgroups or 1)
-            ):
-                shifted = None  # unlabelled rows that are like Phase I
-            elif shifted.scorable.sum() < FEWEST_SHIFTED:
-                raise BadInputError(
-                    f"Too few shifted subgroups: {shifted.scorable.sum()}. Send at least {FEWEST_SHIFTED}, "
-                    "or an empty body to train on shifts simulated from Phase I."
-                )
-    networks = _fit_networks(model, bundle.phase1, shifted)
-    return replace(
-        bundle, model=replace(model, networks=networks, report=replace(model.report, network=networks[0].report))
+def locate(
+    model: Model,
+    yardstick: Yardstick,
+    sample: Sample,
+    certain: bool = False,
+    networks: tuple[Network, ...] = (),
+    binomial: bool = False,
+) -> Change | None:
+    """In one run. `certain` says that there was a change, so that only its place is open."""
+    verdicts = model.judge(sample)
+    rows, network = verdicts.rows, None
+    if not rows.scorable.any():
+        raise BadInputError("No row or subgroup has enough values to be judged. Check for missing values.")
+    found, broken = scan(rows, yardstick), first_break(rows, yardstick.phase1)
+    # A signal on the last verdict is rare enough by chance to vouch for a change.
+    vouched = model.report.alpha <= 0.02 and any(
+        verdicts.charts[chart.name].signals()[rows.scorable][-1]
+        for chart in model.charts
+        if chart.alpha and chart.name in NAMED_CHARTS
     )
+    if not (certain or broken or found.changed or vouched):
+        return None
+    start, low, high = summarise(found.posterior)
+    if networks and rows.subgroups:
+        network, log_odds, posterior = consult(networks, rows.subgroups)
+        start, low, high = summarise(posterior)
+        start = binomial_start(log_odds, network.report.test_accuracy) if binomial else start
+    kind, variables = nature_of_change(rows, start, found)
+    if broken and not (found.changed and high < broken.start):
+        kind, variables = "mean", broken.variables
+        start = low = high = broken.start
+    names = [model.variables[at] for at in variables.tolist()]
+    return Change(start, slice(min(low, start), max(high, start) + 1), kind, names, network)
 
 
-def _with_time(model: Model, table: Table, options: OnsetOptions, warnings: list[Notice]) -> OnsetOptions:
+def _with_time(model: AnyModel, table: Table, options: OnsetOptions, warnings: list[Notice]) -> OnsetOptions:
     """Order matters here even where it does not to the charts, so a table's only column of times is used."""
-    if model.binding.role_column(table, "time", options):
+    if model.report.roles.column(table, "time", options):
         return options
-    monitored = set(map(key, model.variables))
+    monitored = {key(variable.name) for variable in model.report.variables}
     others = [name for name in table.names if key(name) not in monitored and table.names.count(name) == 1]
     stamps = [name for name in others if is_time_name(name) or survey(table, name) == "time"]
     try:
-        if len(stamps) == 1 and table.times(stamps[0], model.binding.date_order):
+        if len(stamps) == 1 and table.times(stamps[0], model.date_order):
             return options.model_copy(update={"time": stamps[0]})
     except BadInputError as error:
         warnings.append(Notice("time_not_used", f"The rows were taken in the table's order. {error}"))
@@ -106,51 +109,51 @@ def _with_time(model: Model, table: Table, options: OnsetOptions, warnings: list
 
 
 def find_onset(
-    model: Model, stored: PhaseOneRows, table: Table, options: OnsetOptions, name: str, version: int
+    whole: AnyModel,
+    yardstick_of: Callable[[str | None], Yardstick],
+    table: Table,
+    options: OnsetOptions,
+    name: str,
+    version: int,
 ) -> Dated:
+    """`yardstick_of` takes a recipe."""
     if options.rule == "binomial" and options.method != "anova_nn":
         raise BadInputError("rule=binomial applies to the network's calls. Add method=anova_nn, or leave the rule out.")
-    networks = (model.networks or _fit_networks(model, stored, None)) if options.method == "anova_nn" else ()
-    network = networks[0] if networks else None
     warnings = list(table.source.notices)
-    intake = model.binding.read(table, _with_time(model, table, options, warnings), {}, True)
-    sample = intake.sample
+    options, recipe = _with_time(whole, table, options, warnings), None
+    if isinstance(whole, Recipes):
+        dealt = deal_to(whole, Picker(table), options)
+        options, code = options.model_copy(update={"run": dealt.run_column}), dealt.stretches[-1].code
+        if code == UNSEEN:
+            raise BadInputError(f"The last rows' {quote(whole.column.name)} is none of the model's recipes.")
+        intakes = {}
+        for own, rows in dealt.tables.items():
+            intakes[own] = whole.models[max(own, 0)].binding.read(rows, options, True)
+            intakes[own].origin = rows.rows
+        model, recipe, intake = whole.models[code], whole.column.levels[code], intakes[code]
+        all_first_rows = np.concatenate([own.table_rows() for own in intakes.values()])
+    else:
+        model, intake = whole, whole.binding.read(table, options, True)
+        all_first_rows = intake.table_rows()
+    sample, yardstick = intake.sample, yardstick_of(recipe)
     runs = sample.runs if sample.sizes is None else sample.runs[np.cumsum(sample.sizes) - 1]
     units = np.flatnonzero(runs == runs[-1])
-    if len(units) < len(runs):
+    if len(units) < len(all_first_rows):
         warnings.append(Notice("several_runs", "The table has several runs. Only the last was searched."))
         sample = sample.take(units)
-    verdicts = model.judge(sample)
-    rows = verdicts.rows
-    if not rows.scorable.any():
-        raise BadInputError("No row or subgroup has enough values to be judged. Check for missing values.")
 
-    phase1, onset = phase_one_rows(model, stored), None
-    statistical = [chart for chart in model.charts if chart.alpha and chart.name in NAMED_CHARTS]
-    found, broken = scan(rows, phase1, all(chart.exact for chart in statistical)), first_break(rows, phase1)
-    # A signal on the last verdict is rare enough by chance to vouch for a change.
-    vouched = model.report.alpha <= 0.02 and any(
-        verdicts.charts[c.name].signals()[rows.scorable][-1] for c in statistical
-    )
-    if broken or found.changed or vouched:
-        start, low, high = summarise(found.posterior)
-        if network and rows.subgroups:
-            network, log_odds, posterior = consult(networks, rows.subgroups)
-            start, low, high = summarise(posterior)
-            start = binomial_start(log_odds, network.report.test_accuracy) if options.rule == "binomial" else start
-        kind, variables = nature_of_change(rows, start, found)
-        if broken and not (found.changed and high < broken.start):
-            kind, variables = "mean", broken.variables
-            start = low = high = broken.start
-        first_rows = np.arange(len(runs)) if intake.rows is None else intake.rows
-        places = np.argsort(np.argsort(first_rows))[units]
-        span, row = places[min(low, start) : max(high, start) + 1], first_rows[units[start]]
+    networks = (model.networks or networks_for(model, yardstick.phase1, None)) if options.method == "anova_nn" else ()
+    change, onset = locate(model, yardstick, sample, False, networks, options.rule == "binomial"), None
+    if change:
+        places = np.searchsorted(np.sort(all_first_rows), intake.table_rows()[units])
+        row = units[change.start] if intake.rows is None else intake.rows[units[change.start]]
         onset = Onset(
-            int(places[start]),
-            [int(span.min()), int(span.max())],
+            int(places[change.start]),
+            [int(places[change.span].min()), int(places[change.span].max())],
             intake.times[row] if intake.times else None,
             intake.ids[row] if intake.ids else None,
-            kind,
-            [model.variables[at] for at in variables.tolist()],
+            change.kind,
+            change.variables,
         )
+    network = (change and change.network) or (networks[0] if networks else None)
     return Dated(name, version, options.method, onset, network.report if network else None, warnings)

@@ -59,6 +59,7 @@ class _Fitting(Options):
     ignore: tuple[str, ...] = Field((), description="Do not monitor these columns.")
     categorical: tuple[str, ...] = Field((), description="Columns to read as categories, even if they hold numbers.")
     subgroup_size: int | None = Field(None, ge=2, le=100_000, description="Subgroups of this many consecutive rows.")
+    by: str | None = Field(None, description="A recipe or product column. Each value gets its own baseline.")
     exclude: tuple[str, ...] = Field(
         (), description="Rows to leave out: by `id` if that option is given, else by row number from 0."
     )
@@ -95,7 +96,7 @@ class _Training(Options):
     replace: bool = Field(False, description="Drop the labelled rows of earlier uploads.")
 
 
-class _Scoring(Options):
+class Explaining(Options):
     explain: Literal["signals", "all"] = Field("signals", description="Which verdicts get contributions.")
     top: int = Field(10, ge=0, le=100_000, description="How many contributions a verdict lists.")
 
@@ -116,7 +117,7 @@ class TrainOptions(ReadOptions, VersionOptions, ActivateOptions, RoleOptions, Sh
     pass
 
 
-class ScoreOptions(ReadOptions, RoleOptions, VersionOptions, _Scoring):
+class ScoreOptions(ReadOptions, RoleOptions, VersionOptions, Explaining):
     pass
 
 

@@ -1,11 +1,14 @@
 """What a version says about itself."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
 
 from msgspec import Meta, Struct
 
-from faultlens.errors import Notice
+from faultlens.errors import BadInputError, Notice
+from faultlens.model.options import RoleOptions
 from faultlens.onset.network import NetworkReport
+from faultlens.tables.table import Table
 
 
 class Variable(Struct, frozen=True):
@@ -28,6 +31,17 @@ class Roles(Struct, frozen=True):
     run: str | None
     subgroup: str | None
     subgroup_size: int | None
+    by: str | None = None
+
+    def column(self, table: Table, role: str, asked: RoleOptions) -> str | None:
+        """A column that the request names must be there. One named at fit is used if it is."""
+        usual: str | None = getattr(self, role)
+        named: str | None = getattr(asked, role)
+        return named or (usual and table.find(usual))
+
+    def check_subgroups(self, asked: RoleOptions) -> None:
+        if asked.subgroup and not (self.subgroup or self.subgroup_size):
+            raise BadInputError("This model was fitted on single rows. Fit one with `subgroup` to score subgroups.")
 
 
 class Setting(Struct, frozen=True):
@@ -78,6 +92,16 @@ class Candidate(Struct, frozen=True):
     cross_validated_accuracy: float | None
 
 
+class Confusion(Struct, frozen=True):
+    actual: str
+    predicted: Annotated[str | None, Meta(description="Null for an unknown fault.")]
+    rows: int
+
+    @classmethod
+    def listed(cls, counts: Mapping[tuple[str, str | None], int]) -> tuple[Self, ...]:
+        return tuple(cls(*pair, rows) for pair, rows in sorted(counts.items(), key=lambda item: (item[0][0], -item[1])))
+
+
 class DiagnoserReport(Struct, frozen=True):
     method: str
     parameters: tuple[str, ...]
@@ -88,6 +112,20 @@ class DiagnoserReport(Struct, frozen=True):
     labels: tuple[LabelRows, ...]
     held_back: Annotated[tuple[HeldBack, ...], Meta(description="Labels that are stored but were not learned.")]
     candidates: tuple[Candidate, ...]
+    confusion: Annotated[tuple[Confusion, ...], Meta(description="Of the held-out signalling rows.")] = ()
+
+
+class Recipe(Struct, frozen=True):
+    """One value of the `by` column, with its own baseline."""
+
+    name: str
+    rows: int
+    subgroups: int | None
+    variables: tuple[Variable, ...]
+    settings: tuple[Setting, ...]
+    charts: dict[str, ChartLimit]
+    phase1: PhaseOneReview
+    diagnoser: DiagnoserReport | None
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -104,3 +142,4 @@ class Report(Struct, frozen=True, kw_only=True):
     diagnoser: DiagnoserReport | None
     network: NetworkReport | None
     warnings: tuple[Notice, ...]
+    recipes: Annotated[tuple[Recipe, ...], Meta(description="Empty without `by`.")] = ()

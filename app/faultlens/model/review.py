@@ -1,6 +1,7 @@
 """The Phase-I review: what the user should know before trusting a fit."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,6 +18,15 @@ from faultlens.errors import Notice, quote, quote_all
 from faultlens.model.report import Outlier, PhaseOneReview
 
 MOST_OUTLIERS = 10_000
+
+
+class Trace(NamedTuple):
+    """The Phase-I chart: one entry for each fitted or set-aside row or subgroup."""
+
+    rows: Ints
+    values: Floats
+    limits: Floats
+    outlying: Bools
 
 
 def _fitted_values(design: Design) -> tuple[Chart, Floats, Floats, Bools, str]:
@@ -47,7 +57,7 @@ def _fitted_values(design: Design) -> tuple[Chart, Floats, Floats, Bools, str]:
 
 def review_rows(
     design: Design, row_numbers: Ints, ids: Sequence[str | None] | None, excluded: tuple[int, ...]
-) -> PhaseOneReview:
+) -> tuple[PhaseOneReview, Trace]:
     """`row_numbers` has each row's or subgroup's first row in the table, and `ids` what `exclude` calls it."""
     chart, fitted, limits, fitted_above, basis = _fitted_values(design)
     values, above = np.empty(len(row_numbers)), design.set_aside.copy()
@@ -61,14 +71,11 @@ def review_rows(
         for at in listed.tolist()
     ]
     outliers.sort(key=lambda outlier: outlier.row)
-    return PhaseOneReview(
-        chart.name,
-        float(np.quantile(limits, 0.9, method="nearest")),
-        basis,
-        int(above.sum()),
-        tuple(outliers),
-        excluded,
-    )
+    limit = float(np.quantile(limits, 0.9, method="nearest"))
+    own_limits = np.full(len(values), limit)
+    own_limits[~design.set_aside] = limits
+    review = PhaseOneReview(chart.name, limit, basis, int(above.sum()), tuple(outliers), excluded)
+    return review, Trace(row_numbers, values, own_limits, above)
 
 
 def _formula(baseline: Baseline, variables: Sequence[str], tied: int) -> str:

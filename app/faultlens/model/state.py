@@ -8,16 +8,9 @@ import numpy as np
 from faultlens.arrays import Floats, Ints
 
 
-class OpenSubgroup(NamedTuple):
-    """Rows that wait for the rest of their subgroup."""
-
-    name: str | None
-    values: Floats
-
-
 class RunState(NamedTuple):
     memory: Floats  # of the model's parts, end to end
-    waiting: OpenSubgroup | None = None
+    recipe: str | None = None
 
 
 State = Mapping[str | None, RunState]  # by run; None where rows name no run
@@ -38,7 +31,3 @@ def recall(state: State, runs: Sequence[str | None], size: int) -> Floats:
         if run in state:
             memory[place] = state[run].memory
     return memory
-
-
-def remember(state: State, runs: Sequence[str | None], memory: Floats, waiting: Mapping[int, OpenSubgroup]) -> State:
-    return {**state, **{run: RunState(memory[place], waiting.get(place)) for place, run in enumerate(runs)}}

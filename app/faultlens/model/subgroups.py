@@ -1,6 +1,6 @@
 """Gathering rows into subgroups."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from operator import eq
 from typing import NamedTuple
@@ -9,17 +9,17 @@ import numpy as np
 
 from faultlens.arrays import Floats, Ints
 from faultlens.charts.rows import Sample
-from faultlens.model.state import OpenSubgroup
 
 
 class Grouped(NamedTuple):
     sample: Sample
-    firsts: Ints  # each subgroup's first row among those given; −1 if it began in an earlier call
+    members: Ints  # the sample's rows among those given
+    firsts: Ints  # each subgroup's first row among them
     names: list[str | None]
-    waiting: dict[int, OpenSubgroup]  # by run
 
 
-def _split(rows: list[int], names: Sequence[str | None] | None, size: int | None) -> list[list[int]]:
+def split_run(rows: list[int], names: Sequence[str | None] | None, size: int | None) -> list[list[int]]:
+    """One run's subgroups, by `names`, or else by `size`."""
     if names is None:
         assert size is not None
         return [rows[start : start + size] for start in range(0, len(rows), size)]
@@ -31,37 +31,13 @@ def _split(rows: list[int], names: Sequence[str | None] | None, size: int | None
     return [list(members) for _, members in groupby(rows, names.__getitem__)]
 
 
-def gather(
-    values: Floats,
-    runs: Ints,
-    names: Sequence[str | None] | None,
-    size: int | None,
-    earlier: Mapping[int, OpenSubgroup],
-    more_to_come: bool,
-) -> Grouped:
-    """Subgroups by `names`, or else by `size`, in the order of their first rows.
-
-    With `more_to_come`, each run's last subgroup waits unless it is known to be whole.
-    """
-    held = sum(len(group.values) for group in earlier.values())
-    values = np.concatenate([*(group.values for group in earlier.values()), values])
+def gather(values: Floats, runs: Ints, names: Sequence[str | None] | None, size: int | None) -> Grouped:
+    """Subgroups in the order of their first rows."""
     by_run: dict[int, list[int]] = {}
-    for row, run in enumerate([run for run, group in earlier.items() for _ in group.values] + runs.tolist()):
+    for row, run in enumerate(runs.tolist()):
         by_run.setdefault(run, []).append(row)
-    if names is not None:
-        names = [*(group.name for group in earlier.values() for _ in group.values), *names]
-
-    groups, waiting = [], {}
-    for run, rows in by_run.items():
-        found = _split(rows, names, size)
-        if more_to_come and (names is not None or len(found[-1]) != size):
-            last = found.pop()
-            waiting[run] = OpenSubgroup((names and names[last[0]]) or None, values[last])
-        groups += [(members, run) for members in found]
-    groups.sort()
-    rows = [row for members, _ in groups for row in members]
-    sizes = np.array([len(members) for members, _ in groups], np.int64)
-    group_runs = np.repeat(np.array([run for _, run in groups], np.int64), sizes)
-    firsts = np.array([max(members[0] - held, -1) for members, _ in groups], np.int64)
-    sample = Sample(values[rows], np.empty((len(rows), 0), np.int64), group_runs, sizes)
-    return Grouped(sample, firsts, [names[members[0]] if names else None for members, _ in groups], waiting)
+    groups = sorted(group for rows in by_run.values() for group in split_run(rows, names, size))
+    members = np.array([row for group in groups for row in group], np.int64)
+    sizes, firsts = np.array([(len(group), group[0]) for group in groups], np.int64).T.copy()
+    sample = Sample(values[members], np.empty((len(members), 0), np.int64), runs[members], sizes)
+    return Grouped(sample, members, firsts, [names[group[0]] if names else None for group in groups])

@@ -27,7 +27,7 @@ def _listed(items: list[str]) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _movement(named: tuple[tuple[str, int, str | None], ...], flagged: int) -> str:
+def movement(named: tuple[tuple[str, int, str | None], ...], flagged: int) -> str:
     """`named` holds the leading flagged variables, each with its mark and, for a category, its level."""
     if not named:
         return "Out of control, though no single measurement stands out."
@@ -44,7 +44,7 @@ def _movement(named: tuple[tuple[str, int, str | None], ...], flagged: int) -> s
 
 
 @lru_cache(maxsize=4096)
-def _suspects(diagnosis: Diagnosis) -> str:
+def suspects(diagnosis: Diagnosis) -> str:
     if diagnosis.probability is None:
         return "The fault is unlike any that the model was trained on."
     by_state: dict[str | None, list[str]] = {}
@@ -64,6 +64,10 @@ def _some(names: list[str]) -> str:
 
 
 def _why_not_scored(verdicts: Verdicts, row: int, missing: list[str]) -> str:
+    if (intake := verdicts.intake) and intake.unseen_in and intake.recipes:
+        recipe = intake.recipes[row if intake.rows is None else intake.rows[row]]
+        cause = "is empty" if recipe is None else f"is {quote(recipe)}, which has no baseline"
+        return f"Not scored: {_words(intake.unseen_in)} {cause}."
     if verdicts.sizes is not None and not missing:
         assert verdicts.rows.subgroups is not None
         usable, usual = verdicts.rows.subgroups.sizes[row], verdicts.rows.baseline.group_size
@@ -85,12 +89,12 @@ def summaries(verdicts: Verdicts, ranking: Ranking, missing: dict[int, list[str]
                     (verdicts.variables[at], mark, verdicts.level(row, at) if mark in _LEVEL_VERBS else None)
                     for at, mark in marked
                 ]
-                movements[moved] = _movement(tuple(named), moved[0])
+                movements[moved] = movement(tuple(named), moved[0])
             texts[row] = movements[moved]
     sentences: dict[int, str] = {}  # rows that reach the same leaf share one Diagnosis object
     for row, diagnosis in zip(verdicts.signalled.tolist(), verdicts.diagnoses or (), strict=False):
         if id(diagnosis) not in sentences:
-            sentences[id(diagnosis)] = " " + _suspects(diagnosis)
+            sentences[id(diagnosis)] = " " + suspects(diagnosis)
         texts[row] += sentences[id(diagnosis)]
     for row, names in missing.items():
         texts[row] += f" Missing: {_some(names)}."

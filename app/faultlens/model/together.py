@@ -33,5 +33,5 @@ def join(intakes: Sequence[Intake]) -> Intake:
         _joined([own.ids for own in intakes], counts),
         _joined([own.times for own in intakes], counts),
         None,
-        {},
+        recipes=_joined([own.recipes for own in intakes], counts),
     )

@@ -1,85 +1,66 @@
-"""From labelled fault rows to a model that also diagnoses."""
+"""From labelled fault rows to a version that also diagnoses."""
 
-import numpy as np
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+
 from msgspec.structs import replace
 
-from faultlens.diagnosis.labels import faults_of
-from faultlens.diagnosis.selection import select_diagnoser
 from faultlens.errors import BadInputError, Notice, quote, quote_all
-from faultlens.model.bundle import Bundle, LabelledRows
-from faultlens.model.columns import numeric_columns
-from faultlens.model.examples import normal_level, prepare
-from faultlens.model.fit import fit
-from faultlens.model.intake import time_order
+from faultlens.model.bundle import AnyBundle, Bundle, LabelledRows
+from faultlens.model.fit import fit_baseline
 from faultlens.model.labelled import Upload, add_upload, read_labels
+from faultlens.model.learning import TRAINING_CODES, learn, untrained
 from faultlens.model.model import Model
-from faultlens.model.named_rows import NamedRows
-from faultlens.model.onset import train_network
+from faultlens.model.networks import train_network
 from faultlens.model.options import FitOptions, TrainOptions
-from faultlens.model.report import Candidate, DiagnoserReport, Ignored, LabelRows, Setting
+from faultlens.model.recipes import UNSEEN, AnyModel, deal_to
+from faultlens.model.report import Ignored, Setting
 from faultlens.model.sheet import resolve_settings
-from faultlens.model.state import number_runs
+from faultlens.model.uploads import upload_of
 from faultlens.names import key
-from faultlens.tables.roles import survey
+from faultlens.tables.picked import Picker
 from faultlens.tables.table import Table
 
-# Each training replaces these; the other warnings describe the fit, and stay.
-_TRAINING_CODES = (
-    "labels_held_back",
-    "faults_shifted",
-    "faults_in_other_units",
-    "diagnoser_lost",
-    "repeated_rows",
-    "simulated_faults",
-)
+Recorded = Mapping[str, Sequence[Upload]]  # by alarm; they take the place of that alarm's earlier rows
+_NOTHING: Recorded = MappingProxyType({})
 
 
-def _learn(model: Model, labelled: LabelledRows) -> Model:
-    """Raises BadInputError if no label can be learned."""
-    warnings = tuple(notice for notice in model.report.warnings if notice.code not in _TRAINING_CODES)
-    model = replace(model, diagnoser=None, report=replace(model.report, diagnoser=None, warnings=warnings))
-    examples, held_back, notices = prepare(model, labelled.uploads)
-    by_reason: dict[str, list[str]] = {}
-    for entry in held_back:
-        by_reason.setdefault(entry.reason, []).append(entry.label)
-    reasons = " ".join(f"{quote_all(labels)}: {reason}." for reason, labels in list(by_reason.items())[:20])
-    if examples is None:
-        raise BadInputError(" ".join([f"No label can be learned. {reasons}", *(notice.detail for notice in notices)]))
-    if held_back:
-        notices += (Notice("labels_held_back", f"Stored, but not learned. {reasons}"),)
-
-    diagnoser, accuracies = select_diagnoser(examples, labelled.method)
-    report = DiagnoserReport(
-        method=diagnoser.name,
-        parameters=tuple(sorted({fault.parameter for label in examples.labels for fault in faults_of(label)})),
-        cross_validated_accuracy=accuracies[diagnoser.name],
-        rows=len(examples.classes),
-        labels=tuple(map(LabelRows, examples.labels, np.bincount(examples.classes).tolist())),
-        held_back=held_back,
-        candidates=tuple(Candidate(*entry) for entry in accuracies.items()),
-    )
-    return replace(model, diagnoser=diagnoser, report=replace(model.report, diagnoser=report)).with_warnings(*notices)
-
-
-def keep_diagnoser(refitted: Bundle, earlier: Model, labelled: LabelledRows) -> Bundle:
-    """Train a refitted model on the earlier version's fault rows, or say why that cannot be done."""
-    model = refitted.model
-    if not model.report.settings:
-        monitored = set(map(key, model.variables))
-        settings = tuple(setting for setting in earlier.report.settings if key(setting.name) not in monitored)
-        model = replace(model, report=replace(model.report, settings=settings))
-    if labelled.uploads:
+def _learn_each(bundle: AnyBundle, labelled: LabelledRows) -> tuple[AnyBundle, BadInputError | None]:
+    """A baseline that the rows do not suit says so. If none is trained, the last complaint comes too."""
+    parts, complaint = {}, None
+    for recipe, part in bundle.by_recipe().items():
         try:
-            model = _learn(model, labelled)
+            model = learn(part.model, labelled, recipe)
         except BadInputError as error:
             detail = f"The stored fault rows do not suit this fit. {error} Post new ones to `train`."
-            model = model.with_warnings(Notice("diagnoser_lost", detail))
+            model, complaint = untrained(part.model).with_warnings(Notice("diagnoser_lost", detail)), error
+        parts[recipe] = Bundle(model, part.phase1, labelled)
+    bundle = bundle.with_parts(parts)
+    return bundle, None if bundle.model.report.diagnoser else complaint
+
+
+def keep_diagnoser(refitted: AnyBundle, earlier: AnyModel, labelled: LabelledRows) -> AnyBundle:
+    """Train a refitted model on the earlier version's fault rows, or say why that cannot be done."""
+    parts, own_settings = {}, {recipe.name: recipe.settings for recipe in earlier.report.recipes}
+    for recipe, part in refitted.by_recipe().items():
+        model = part.model
+        if not model.report.settings:
+            # One recipe's nominal values say nothing about another's.
+            known = (
+                earlier.report.settings if recipe is None and not own_settings else own_settings.get(recipe or "", ())
+            )
+            settings = tuple(setting for setting in known if key(setting.name) not in map(key, model.variables))
+            model = replace(model, report=replace(model.report, settings=settings))
+        parts[recipe] = Bundle(model, part.phase1, labelled)
+    bundle = refitted.with_parts(parts)
+    if labelled.uploads:
+        bundle = _learn_each(bundle, labelled)[0]
     if earlier.report.network and earlier.report.network.trained_on == "posted rows":
         detail = (
             "The onset network was trained on posted rows, which are not stored. Post them again with method=anova_nn."
         )
-        model = model.with_warnings(Notice("network_lost", detail))
-    return Bundle(model, refitted.phase1, labelled)
+        bundle = bundle.with_warnings(Notice("network_lost", detail))
+    return bundle
 
 
 def _with_settings(bundle: Bundle, settings: tuple[Setting, ...]) -> Bundle:
@@ -91,10 +72,8 @@ def _with_settings(bundle: Bundle, settings: tuple[Setting, ...]) -> Bundle:
         if not variables:
             raise BadInputError("`parameters` names every monitored column. Name only the machine's settings.")
         categorical = [category.name for category in model.binding.categories if category.name in variables]
-        bundle = fit(
-            bundle.phase1.table(),
-            FitOptions(**bundle.phase1.options | {"variables": variables, "categorical": categorical}),
-        )
+        options = FitOptions(**bundle.phase1.options | {"variables": variables, "categorical": categorical})
+        bundle = fit_baseline(bundle.phase1.table(), options).bundle
         notice = Notice(
             "settings_not_monitored", f"{quote_all(mistaken)} are machine settings, and no longer monitored."
         )
@@ -104,43 +83,52 @@ def _with_settings(bundle: Bundle, settings: tuple[Setting, ...]) -> Bundle:
     return replace(bundle, model=replace(model, report=replace(report, settings=settings)))
 
 
-def _upload(model: Model, table: Table, options: TrainOptions) -> Upload:
-    binding = model.binding
-    table.positions(model.variables)
-    monitored = dict(zip(binding.numbers, table.numbers(binding.numbers).T, strict=True))
-    labels = read_labels(table, options, model.report.settings)
-    run, time, subgroup = (binding.role_column(table, role, options) for role in ("run", "time", "subgroup"))
-    order = time_order(table.times(time, binding.date_order)).tolist() if time else range(table.height)
-    faulty = [row for row in order if labels[row] is not None]
-    if not faulty:
+def _by_recipe(
+    model: AnyModel, table: Table | None, options: TrainOptions
+) -> tuple[Mapping[str | None, Table], TrainOptions, list[Notice]]:
+    """Each recipe's rows, the options that read them, and a word on rows of other recipes."""
+    if table is None or isinstance(model, Model):
+        return {} if table is None else {None: table}, options, []
+    dealt, notices = deal_to(model, Picker(table), options), []
+    if unseen := dealt.tables.pop(UNSEEN, None):
+        texts = table.texts(model.column.name)
+        names = quote_all(sorted({texts[row] or "" for row in unseen.rows.tolist()}))
+        notices.append(Notice("unseen_recipes", f"Rows left out, since {names} had no Phase I: {unseen.height}."))
+        if not dealt.tables:
+            raise BadInputError(f"{notices[0].detail} The model's recipes are {quote_all(model.column.levels)}.")
+    tables: dict[str | None, Table] = {model.column.levels[code]: rows for code, rows in dealt.tables.items()}
+    return tables, options.model_copy(update={"run": dealt.run_column}), notices
+
+
+def train(bundle: AnyBundle, table: Table | None, options: TrainOptions, recorded: Recorded = _NOTHING) -> AnyBundle:
+    """Without a table, the rows are those `recorded` during alarms; only the onset network needs none."""
+    tables, options, notices = _by_recipe(bundle.model, table, options)
+    parts = bundle.by_recipe()
+    if options.method == "anova_nn":
+        return bundle.with_parts({name: train_network(part, tables.get(name), options) for name, part in parts.items()})
+
+    uploads = () if options.replace else tuple(own for own in bundle.labelled.uploads if own.alarm not in recorded)
+    uploads, posted, repeated = (*uploads, *(upload for own in recorded.values() for upload in own)), 0, 0
+    for recipe, part in parts.items():
+        settings = resolve_settings(options, part.model.report.settings, part.phase1.rows.columns())
+        parts[recipe] = part = _with_settings(part, settings)
+        if (rows := tables.get(recipe)) is not None:
+            rows.positions(part.model.variables)
+            labels = read_labels(rows, options, settings)
+            if any(labels):
+                upload = replace(upload_of(part.model, rows, labels, options, [options.label]), recipe=recipe)
+                earlier, uploads = uploads, add_upload(uploads, upload, part.model.binding.numbers)
+                posted += len(upload.labels)
+                repeated += len(upload.labels) - sum(len(new.labels) for new in uploads[len(earlier) :])
+    if table is not None and not posted:
         raise BadInputError(f"Every row is fault-free ({quote(options.normal)}). Send rows recorded during faults.")
+    if not uploads:
+        raise BadInputError("No alarm of this model has been resolved with a cause, so there is nothing to learn from.")
 
-    taken = {*map(key, model.variables), key(options.label)}
-    others = [name for name in table.names if key(name) not in taken and table.names.count(name) == 1]
-    wanted = [
-        *(category.name for category in binding.categories),
-        *(name for name in others if survey(table, name) == "category"),
-    ]
-    texts = {name: tuple(table.texts(name)) for name in wanted}
-    if binding.roles.subgroup:
-        texts[binding.roles.subgroup] = tuple(table.texts(subgroup or binding.roles.subgroup))
-    rows = NamedRows.of(monitored | numeric_columns(table, others), texts).take(faulty)
-    run_names = table.texts(run) if run else [None] * table.height
-    runs = number_runs([f"{run_names[row]}\0{labels[row]}" for row in faulty], len(faulty))[1]
-    return Upload(rows, tuple(labels[row] or "" for row in faulty), runs, normal_level(model))
-
-
-def train(bundle: Bundle, table: Table | None, options: TrainOptions) -> Bundle:
-    """Only the onset network can be trained without a table."""
-    if options.method == "anova_nn" or table is None:
-        return train_network(bundle, table, options)
-    settings = resolve_settings(options, bundle.model.report.settings, bundle.phase1.rows.columns())
-    earlier = () if options.replace else bundle.labelled.uploads
-    bundle = _with_settings(bundle, settings)
-    upload = _upload(bundle.model, table, options)
-    labelled = LabelledRows(add_upload(earlier, upload, bundle.model.binding.numbers), options.method)
-    model = _learn(bundle.model, labelled)
-    added = sum(len(new.labels) for new in labelled.uploads[len(earlier) :])
-    if repeated := len(upload.labels) - added:
-        model = model.with_warnings(Notice("repeated_rows", f"Rows that were already stored count once: {repeated}."))
-    return Bundle(model, bundle.phase1, labelled)
+    bundle = bundle.with_parts(parts).without_warnings(TRAINING_CODES)
+    bundle, complaint = _learn_each(bundle, LabelledRows(uploads, options.method))
+    if complaint:
+        raise complaint
+    if repeated:
+        notices.append(Notice("repeated_rows", f"Rows that were already stored count once: {repeated}."))
+    return bundle.with_warnings(*notices)

@@ -1,6 +1,6 @@
 """Verdicts as columns in time order, before they are written in any format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import itemgetter
@@ -79,16 +79,6 @@ class Verdicts:
             ),
         )
 
-    def in_blocks(self) -> Iterator["Verdicts"]:
-        """In the order of the table's rows, a few thousand at a time, so that an answer need not be held whole."""
-        rows, count = self.intake.rows if self.intake else None, len(self.signals)
-        if rows is None and count <= BLOCK_ROWS:
-            yield self
-            return
-        order = np.arange(count) if rows is None else np.argsort(rows, kind="stable")
-        for start in range(0, count, BLOCK_ROWS):
-            yield self.take(order[start : start + BLOCK_ROWS])
-
     def ranking(self, top: int) -> Ranking:
         return Ranking(*_rank(self.rows.values, self.explained, *self.blame[:4], top))
 
@@ -100,7 +90,7 @@ class Verdicts:
 
     def missing(self) -> dict[int, list[str]]:
         """The absent variables of each row that has any."""
-        if not (self.rows.levels.size or has_gaps(self.rows.values)):
+        if not (self.rows.levels.size or has_gaps(self.rows.values)) or (self.intake and self.intake.unseen_in):
             return {}
         gaps = np.isnan(self.rows.values)
         if self.rows.levels.size:
@@ -108,6 +98,21 @@ class Verdicts:
         rows, columns = gaps.nonzero()
         cells = zip(rows.tolist(), columns.tolist(), strict=True)
         return {row: [self.variables[at] for _, at in own] for row, own in groupby(cells, itemgetter(0))}
+
+
+def in_blocks(parts: Sequence[Verdicts]) -> Iterator[list[Verdicts]]:
+    """For a few thousand of the table's rows at a time, so that an answer need not be held whole."""
+    if sum(len(part.signals) for part in parts) <= BLOCK_ROWS * 2:
+        yield list(parts)
+        return
+    numbers = [part.intake.table_rows() // BLOCK_ROWS for part in parts if part.intake]
+    orders = [np.argsort(own, kind="stable") for own in numbers]
+    blocks = np.arange(max(own.max() for own in numbers) + 2)
+    starts = [np.searchsorted(own[order], blocks) for own, order in zip(numbers, orders, strict=True)]
+    for block in blocks[:-1]:
+        places = [order[own[block] : own[block + 1]] for order, own in zip(orders, starts, strict=True)]
+        if taken := [part.take(own) for part, own in zip(parts, places, strict=True) if len(own)]:
+            yield taken
 
 
 @kernel

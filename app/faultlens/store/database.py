@@ -1,16 +1,20 @@
 """The connection, its transactions, and bringing the schema up to date."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
 
-from faultlens.errors import UnavailableError
+from faultlens.errors import BadInputError, UnavailableError
 
 log = logging.getLogger("faultlens")
+_Key = TypeVar("_Key")
 
 
 def _prepare_sqlite(connection: Any, _: object) -> None:
@@ -24,20 +28,78 @@ def _begin_sqlite(connection: sa.Connection) -> None:
     connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options()["writes"] else "BEGIN")
 
 
+def _prepare_postgresql(connection: Any, _: object) -> None:
+    # A replica that hangs must not hold a stream's lock for ever.
+    connection.execute("SET idle_in_transaction_session_timeout = '120s'; SET lock_timeout = '130s'")
+    connection.execute(
+        "SELECT set_config(name, 'on', false) FROM pg_settings WHERE name = 'synchronous_commit' AND setting = 'off'"
+    )
+    connection.commit()
+
+
+def lock(connection: sa.Connection, subject: str) -> None:
+    """Until the transaction ends. In SQLite a writer already holds the whole database."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(
+            sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtextextended(f"faultlens {subject}", 0)))
+        )
+
+
+@cache
+def _upsert(dialect: str, table: sa.Table, column: str | None) -> sa.Insert:
+    insert = {"sqlite": sqlite, "postgresql": postgresql}[dialect].insert(table)
+    if column is None:
+        return cast(sa.Insert, insert.on_conflict_do_nothing())
+    return cast(
+        sa.Insert,
+        insert.on_conflict_do_update(index_elements=table.primary_key, set_={column: insert.excluded[column]}),
+    )
+
+
+def upsert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]], column: str | None = None) -> None:
+    """Where a row is there already, only `column` changes."""
+    connection.execute(_upsert(connection.dialect.name, table, column), rows)
+
+
+def in_chunks(keys: Sequence[_Key]) -> Iterator[Sequence[_Key]]:
+    """Both databases limit a statement's parameters."""
+    return (keys[start : start + 5000] for start in range(0, len(keys), 5000))
+
+
+def _engine(url: str) -> sa.Engine:
+    try:
+        address = sa.make_url(url)
+    except (sa.exc.ArgumentError, ValueError):
+        address = sa.URL.create("")
+    options: dict[str, Any] = {"hide_parameters": True, "max_overflow": 25}
+    if address.drivername == "sqlite" and address.database not in (None, "", ":memory:"):
+        engine = sa.create_engine(address, **options)
+        sa.event.listen(engine, "connect", _prepare_sqlite)
+        sa.event.listen(engine, "begin", _begin_sqlite)
+    elif address.get_backend_name() in ("postgresql", "postgres"):
+        patience = {"connect_timeout": "5", "tcp_user_timeout": "20000", "keepalives_idle": "10"}
+        address = address.set(drivername="postgresql+psycopg", query={**patience, **address.query})
+        engine = sa.create_engine(address, pool_pre_ping=True, **options)
+        sa.event.listen(engine, "connect", _prepare_postgresql)
+    else:
+        raise BadInputError("FAULTLENS_DATABASE_URL must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE.")
+    return engine
+
+
 class Database:
     def __init__(self, url: str) -> None:
-        self.engine = sa.create_engine(url, hide_parameters=True)
-        if self.engine.name == "sqlite":
-            sa.event.listen(self.engine, "connect", _prepare_sqlite)
-            sa.event.listen(self.engine, "begin", _begin_sqlite)
+        self.engine = _engine(url)
+        self.is_sqlite = self.engine.name == "sqlite"
+        self._engines = {writes: self.engine.execution_options(writes=writes) for writes in (False, True)}
 
     @contextmanager
     def transaction(self, writes: bool = False) -> Iterator[sa.Connection]:
         try:
-            with self.engine.connect().execution_options(writes=writes) as connection, connection.begin():
+            with self._engines[writes].connect() as connection, connection.begin():
                 yield connection
-        except sa.exc.OperationalError as error:
-            log.error("Database error: %s", error.orig)
+        # PostgreSQL reports a standby that takes no writes as an internal error.
+        except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError, sa.exc.TimeoutError) as error:
+            log.error("Database error: %s", getattr(error, "orig", error))
             raise UnavailableError(
                 "The database is unreachable, full or locked; the service's log says which. Try again."
             ) from error
@@ -50,11 +112,21 @@ class Database:
         config = Config()
         config.set_main_option("script_location", str(Path(__file__).parent / "migrations").replace("%", "%%"))
         with self.transaction(writes=True) as connection:
+            lock(connection, "schema")
             config.attributes["connection"] = connection
             try:
                 command.upgrade(config, "head")
             except CommandError as error:
                 raise UnavailableError(f"The database is from a newer faultlens ({error}). Upgrade.") from None
+
+    def copy_to(self, file: str) -> None:
+        if not self.is_sqlite:
+            raise BadInputError("The database is PostgreSQL. Use pg_dump --format=custom.")
+        with closing(self.engine.raw_connection()) as connection:
+            try:
+                connection.cursor().execute("VACUUM INTO ?", (file,))
+            except sqlite3.Error as error:
+                raise UnavailableError(f"{file}: {error}.") from None
 
     def check(self) -> None:
         with self.transaction() as connection:

@@ -2,22 +2,24 @@
 
 import hashlib
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, cast
 
 import msgspec
 import sqlalchemy as sa
+from msgspec.structs import replace
 
-from faultlens.errors import ConflictError, NotFoundError, quote
-from faultlens.model.bundle import Bundle, LabelledRows, PhaseOneRows
+from faultlens.errors import ConflictError, NotFoundError, Notice, quote, quote_all
+from faultlens.model.bundle import AnyBundle, AnyPhaseOne, LabelledRows, Stored
 from faultlens.model.file import pack, unpack
-from faultlens.model.model import Model
+from faultlens.model.recipes import AnyModel
 from faultlens.model.report import Report
-from faultlens.store.database import Database
-from faultlens.store.schema import blobs, models, versions
+from faultlens.store import audit
+from faultlens.store.database import Database, lock, upsert
+from faultlens.store.receipts import Claim, check_fingerprint
+from faultlens.store.schema import blobs, models, streams, version_receipts, versions
 
-_Part = TypeVar("_Part", Model, PhaseOneRows, LabelledRows)
-_COLUMNS = {Model: versions.c.model, PhaseOneRows: versions.c.phase1, LabelledRows: versions.c.labelled}
 _DESCRIPTION = sa.select(versions, models.c.active_version, models.c.archived).join(models)
+_NUMBERS = sa.select(models.c.name, models.c.active_version, models.c.last_version).where(~models.c.archived)
 
 
 class ModelVersion(Report, frozen=True):
@@ -27,15 +29,26 @@ class ModelVersion(Report, frozen=True):
     created_at: datetime
 
 
+class Change(NamedTuple):
+    """A request for a new version."""
+
+    name: str
+    active: int | None  # when the request arrived
+    actor: str
+    action: str
+    claim: Claim | None = None
+
+
 def _described(row: sa.Row[Any]) -> ModelVersion:
     report = msgspec.structs.asdict(msgspec.json.decode(row.report, type=Report))
     active = row.version == row.active_version and not row.archived
     return ModelVersion(row.name, row.version, active, row.created_at.replace(tzinfo=UTC), **report)
 
 
-def _head(connection: sa.Connection, name: str, lock: bool = False) -> sa.Row[Any] | None:
-    query = sa.select(models).where(models.c.name == name)
-    return connection.execute(query.with_for_update() if lock else query).first()
+def _head(connection: sa.Connection, name: str, locked: bool = False) -> sa.Row[Any] | None:
+    if locked:
+        lock(connection, f"model {name}")  # by name, since a new model has no row to lock
+    return connection.execute(sa.select(models).where(models.c.name == name)).first()
 
 
 def _active(head: sa.Row[Any] | None) -> int | None:
@@ -69,6 +82,21 @@ def _describe(connection: sa.Connection, name: str, version: int) -> ModelVersio
     return _described(connection.execute(query).one())
 
 
+def _first_answer(connection: sa.Connection, change: Change) -> bytes | None:
+    if change.claim is None:
+        return None
+    kept = version_receipts.c
+    query = sa.select(version_receipts).where(kept.name == change.name, kept.key == change.claim.key)
+    if receipt := connection.execute(query).first():
+        check_fingerprint(change.claim, receipt.fingerprint)
+    return receipt.content if receipt else None
+
+
+def hold_model(connection: sa.Connection, name: str) -> None:
+    """It must exist, and cannot be archived before the transaction ends."""
+    _existing(_head(connection, name, locked=True), name)
+
+
 class ModelStore:
     def __init__(self, database: Database) -> None:
         self._transaction = database.transaction
@@ -82,6 +110,11 @@ class ModelStore:
         with self._transaction() as connection:
             return _active(_head(connection, name))
 
+    def version_numbers(self) -> dict[str, tuple[int | None, int]]:
+        """Each model's active version, and its last."""
+        with self._transaction() as connection:
+            return {name: (active, last) for name, active, last in connection.execute(_NUMBERS)}
+
     def resolve(self, name: str, version: int | None) -> int:
         """The number of the version asked for, or of the active one."""
         with self._transaction() as connection:
@@ -90,6 +123,11 @@ class ModelStore:
     def describe(self, name: str, version: int | None) -> ModelVersion:
         with self._transaction() as connection:
             return _describe(connection, name, _resolve(_existing(_head(connection, name), name), version))
+
+    def describe_any(self, name: str, version: int) -> ModelVersion:
+        """A version that is known to exist, even if its model is archived."""
+        with self._transaction() as connection:
+            return _describe(connection, name, version)
 
     def list_models(self, after: str, limit: int, archived: bool) -> list[ModelVersion]:
         shown = sa.func.coalesce(models.c.active_version, models.c.last_version)
@@ -103,55 +141,80 @@ class ModelStore:
             _existing(_head(connection, name), name)
             return list(map(_described, connection.execute(query.order_by(versions.c.version).limit(limit))))
 
-    def packed(self, name: str, version: int, part: type[_Part]) -> bytes:
-        query = sa.select(blobs.c.content).join(versions, _COLUMNS[part] == blobs.c.digest)
+    def packed(self, name: str, version: int, part: str) -> bytes:
+        query = sa.select(blobs.c.content).join(versions, versions.c[part] == blobs.c.digest)
         with self._transaction() as connection:
             content = connection.execute(query.where(versions.c.name == name, versions.c.version == version))
             return bytes(content.scalar_one())
 
-    def load(self, name: str, version: int, part: type[_Part]) -> _Part:
-        return unpack(self.packed(name, version, part), part)
+    def load_model(self, name: str, version: int) -> AnyModel:
+        return cast(AnyModel, unpack(self.packed(name, version, "model"), AnyModel))
 
-    def load_bundle(self, name: str, version: int) -> Bundle:
-        return Bundle(
-            self.load(name, version, Model),
-            self.load(name, version, PhaseOneRows),
-            self.load(name, version, LabelledRows),
-        )
+    def load_phase_one(self, name: str, version: int) -> AnyPhaseOne:
+        return cast(AnyPhaseOne, unpack(self.packed(name, version, "phase1"), AnyPhaseOne))
 
-    def add_version(self, name: str, bundle: Bundle, activate: bool, seen_active: int | None) -> ModelVersion:
-        """`seen_active` is the version that was active when the work began."""
-        contents = {part: pack(getattr(bundle, part)) for part in Bundle.__struct_fields__}
+    def load_labelled(self, name: str, version: int) -> LabelledRows:
+        return cast(LabelledRows, unpack(self.packed(name, version, "labelled"), LabelledRows))
+
+    def load_bundle(self, name: str, version: int) -> AnyBundle:
+        parts = self.load_model(name, version), self.load_phase_one(name, version), self.load_labelled(name, version)
+        return Stored(*parts).bundle()
+
+    def first_answer(self, change: Change) -> bytes | None:
+        """If the request has been carried out before."""
+        with self._transaction() as connection:
+            return _first_answer(connection, change)
+
+    def add_version(self, change: Change, bundle: AnyBundle, activate: bool, notice: Notice | None = None) -> bytes:
+        """Returns the new version as JSON. `notice` goes into that answer only."""
+        name, contents = change.name, {part: pack(getattr(bundle, part)) for part in Stored.__struct_fields__}
         digests = {part: hashlib.sha256(content).hexdigest() for part, content in contents.items()}
         with self._transaction(writes=True) as connection:
-            head = _head(connection, name, lock=True)
-            if _active(head) != seen_active:
+            head = _head(connection, name, locked=True)
+            if answer := _first_answer(connection, change):
+                return answer
+            if _active(head) != change.active:
                 raise ConflictError(
                     f"The active version of {quote(name)} changed during this request, so nothing was stored. "
                     "Check the model, and send the request again."
                 )
             version = head.last_version + 1 if head else 1
-            change = models.update().where(models.c.name == name) if head else models.insert().values(name=name)
-            active = version if activate else seen_active
-            connection.execute(change.values(active_version=active, last_version=version, archived=False))
+            statement = models.update().where(models.c.name == name) if head else models.insert().values(name=name)
+            active = version if activate else change.active
+            connection.execute(statement.values(active_version=active, last_version=version, archived=False))
             for part, digest in digests.items():
                 if not connection.scalar(sa.select(blobs.c.digest).where(blobs.c.digest == digest)):
-                    connection.execute(blobs.insert().values(digest=digest, content=contents[part]))
+                    upsert(connection, blobs, [{"digest": digest, "content": contents[part]}])
             now, report = datetime.now(UTC).replace(tzinfo=None), msgspec.json.encode(bundle.model.report)
             connection.execute(
                 versions.insert().values(name=name, version=version, created_at=now, report=report, **digests)
             )
-            return _describe(connection, name, version)
+            audit.record(connection, change.actor, change.action, name, version=version, active=activate)
+            added = _describe(connection, name, version)
+            answer = msgspec.json.encode(replace(added, warnings=(*added.warnings, notice)) if notice else added)
+            if change.claim:
+                connection.execute(
+                    version_receipts.insert().values(name=name, content=answer, **change.claim._asdict())
+                )
+            return answer
 
-    def activate(self, name: str, version: int) -> ModelVersion:
+    def activate(self, name: str, version: int, actor: str) -> ModelVersion:
         with self._transaction(writes=True) as connection:
-            _resolve(_existing(_head(connection, name, lock=True), name, archived_too=True), version)
+            _resolve(_existing(_head(connection, name, locked=True), name, archived_too=True), version)
             connection.execute(
                 models.update().where(models.c.name == name).values(active_version=version, archived=False)
             )
+            audit.record(connection, actor, "model.promote", name, version=version)
             return _describe(connection, name, version)
 
-    def archive(self, name: str) -> None:
+    def archive(self, name: str, actor: str) -> None:
         with self._transaction(writes=True) as connection:
-            _existing(_head(connection, name, lock=True), name)
+            hold_model(connection, name)
+            query = sa.select(streams.c.name).where(streams.c.model == name, ~streams.c.archived)
+            if users := connection.scalars(query.order_by(streams.c.name)).all():
+                raise ConflictError(
+                    f"The model {quote(name)} is in use by these streams: {quote_all(users)}. "
+                    "Give them another model, or archive them first."
+                )
             connection.execute(models.update().where(models.c.name == name).values(archived=True))
+            audit.record(connection, actor, "model.archive", name)

@@ -1,5 +1,7 @@
 """The tables as they are now. A change here needs a migration; a test compares the two."""
 
+from typing import Any
+
 import sqlalchemy as sa
 
 metadata = sa.MetaData()
@@ -37,4 +39,140 @@ api_keys = sa.Table(
     metadata,
     sa.Column("name", sa.String(100), primary_key=True),
     sa.Column("digest", sa.String(64), nullable=False),
+    sa.Column("role", sa.String(20), nullable=False, server_default="admin"),
+    sa.Column("revoked", sa.Boolean, nullable=False, server_default=sa.false()),
+)
+
+
+def _column(name: str, kind: Any, nullable: bool = False, **options: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=nullable, **options)
+
+
+def _stream(**options: Any) -> sa.Column[Any]:
+    return _column("stream", sa.ForeignKey("streams.id"), **options)
+
+
+# Below, times are microseconds since 1970, and `content` is JSON that the layer above reads.
+_SERIAL = sa.BigInteger().with_variant(sa.Integer, "sqlite")
+
+audit = sa.Table(
+    "audit",
+    metadata,
+    _column("id", _SERIAL, primary_key=True),
+    _column("at", sa.BigInteger),
+    _column("actor", sa.String(100)),
+    _column("action", sa.String(100)),
+    _column("subject", sa.String(100)),
+    _column("content", sa.LargeBinary),
+)
+
+version_receipts = sa.Table(
+    "version_receipts",
+    metadata,
+    _column("name", sa.ForeignKey("models.name"), primary_key=True),
+    _column("key", sa.LargeBinary, primary_key=True),
+    _column("fingerprint", sa.LargeBinary),
+    _column("content", sa.LargeBinary),
+)
+
+streams = sa.Table(
+    "streams",
+    metadata,
+    _column("id", sa.Integer, primary_key=True),
+    _column("name", sa.String(100), unique=True),
+    _column("model", sa.ForeignKey("models.name")),
+    _column("description", sa.Text, nullable=True),
+    _column("retention_days", sa.Float, nullable=True),
+    _column("archived", sa.Boolean),
+    _column("created_at", sa.BigInteger),
+    _column("content", sa.LargeBinary),
+)
+
+stream_versions = sa.Table(
+    "stream_versions",
+    metadata,
+    _stream(primary_key=True),
+    _column("sequence", sa.BigInteger, primary_key=True),
+    _column("model", sa.String(100)),
+    _column("version", sa.Integer),
+)
+
+runs = sa.Table(
+    "runs",
+    metadata,
+    _stream(primary_key=True),
+    _column("key", sa.LargeBinary, primary_key=True),
+    _column("content", sa.LargeBinary),
+)
+
+verdicts = sa.Table(
+    "verdicts",
+    metadata,
+    _stream(primary_key=True),
+    _column("sequence", sa.BigInteger, primary_key=True),
+    _column("time", sa.BigInteger),
+    _column("received_at", sa.BigInteger),
+    _column("status", sa.SmallInteger),
+    _column("alarm", sa.BigInteger, nullable=True),
+    _column("content", sa.LargeBinary),
+    sa.Index("verdicts_by_time", "stream", "time", "sequence"),
+    sa.Index("verdicts_by_status", "stream", "status", "time", "sequence"),
+)
+
+receipts = sa.Table(
+    "receipts",
+    metadata,
+    _stream(primary_key=True),
+    _column("key", sa.LargeBinary, primary_key=True),
+    _column("fingerprint", sa.LargeBinary),
+    _column("received_at", sa.BigInteger),
+    _column("content", sa.LargeBinary),
+    sa.Index("receipts_by_age", "stream", "received_at"),
+)
+
+points = sa.Table(
+    "points",
+    metadata,
+    _stream(primary_key=True),
+    _column("step", sa.BigInteger, primary_key=True),
+    _column("sequence", sa.BigInteger, primary_key=True),
+    _column("content", sa.LargeBinary),
+)
+
+alarms = sa.Table(
+    "alarms",
+    metadata,
+    _column("id", _SERIAL, primary_key=True),
+    _stream(),
+    _column("model", sa.String(100)),
+    _column("state", sa.String(20)),
+    _column("first_sequence", sa.BigInteger),
+    _column("last_sequence", sa.BigInteger),
+    _column("signals", sa.BigInteger),
+    _column("content", sa.LargeBinary),
+    sa.Index("alarms_by_stream", "stream", "id"),
+    sa.Index("alarms_by_state", "state", "id"),
+    sa.Index("alarms_by_size", "stream", "signals", "first_sequence", "last_sequence"),
+)
+
+webhooks = sa.Table(
+    "webhooks",
+    metadata,
+    _column("name", sa.String(100), primary_key=True),
+    _column("url", sa.Text),
+    _column("secret", sa.Text),
+    _column("stream", sa.String(100), nullable=True),
+    _column("due_at", sa.BigInteger),  # no one sends before this: a back-off, or another sender's turn
+    _column("failures", sa.Integer),
+    _column("last_error", sa.Text, nullable=True),
+)
+
+outbox = sa.Table(
+    "outbox",
+    metadata,
+    _column("id", _SERIAL, primary_key=True),
+    _column("webhook", sa.String(100)),
+    _column("message", sa.String(100)),
+    _column("content", sa.LargeBinary),
+    sa.Index("outbox_by_webhook", "webhook", "id"),
 )

@@ -9,6 +9,7 @@ MAX_CELLS = 50_000_000
 MAX_NAME_LENGTH = 256
 MAX_LEVELS = 1_000
 MAX_LABELS = 1_000
+MAX_RECIPES = 200
 
 
 def check_bytes(size: int, what: str = "The body") -> None:

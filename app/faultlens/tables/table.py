@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from faultlens.arrays import Floats, side_by_side
+from faultlens.arrays import Floats, Ints, side_by_side
 from faultlens.errors import BadInputError, Notice, quote, quote_all
 from faultlens.names import key, tidy
 from faultlens.tables.cells import CellError, as_text
@@ -79,7 +79,7 @@ class Table(ABC):
         self.source = source
 
     @abstractmethod
-    def cells(self, position: int, rows: slice = slice(None)) -> Sequence[Any]:
+    def cells(self, position: int, rows: slice | Ints = slice(None)) -> Sequence[Any]:
         """A column's cells as Python values."""
 
     @abstractmethod
@@ -117,7 +117,7 @@ class Table(ABC):
     def numbers(self, wanted: tuple[str, ...]) -> Floats:
         """The named columns as a (rows, columns) array, NaN where a value is missing."""
         positions = self.positions(wanted)
-        values = self._plain_numbers(positions)
+        values = self.plain_numbers(positions)
         if values is None:
             values = side_by_side([self._column_numbers(position) for position in positions])
         if (
@@ -130,7 +130,7 @@ class Table(ABC):
             )
         return values
 
-    def _plain_numbers(self, positions: tuple[int, ...]) -> Floats | None:
+    def plain_numbers(self, positions: tuple[int, ...]) -> Floats | None:
         """All the columns at once, where no cell needs interpreting."""
         return None
 
@@ -177,8 +177,9 @@ class RowTable(Table):
         super().__init__(header, len(rows), source)
         self._rows = rows
 
-    def cells(self, position: int, rows: slice = slice(None)) -> Sequence[Any]:
-        return [row[position] for row in self._rows[rows]]
+    def cells(self, position: int, rows: slice | Ints = slice(None)) -> Sequence[Any]:
+        picked = self._rows[rows] if isinstance(rows, slice) else map(self._rows.__getitem__, rows.tolist())
+        return [row[position] for row in picked]
 
     def series(self, position: int) -> pl.Series:
         cells = self.cells(position)
@@ -189,7 +190,7 @@ class RowTable(Table):
         texts = [f"{cell:.17e}" if type(cell) is float else as_text(cell) for cell in cells]
         return pl.Series(texts, dtype=pl.String)
 
-    def _plain_numbers(self, positions: tuple[int, ...]) -> Floats | None:
+    def plain_numbers(self, positions: tuple[int, ...]) -> Floats | None:
         picked = map(itemgetter(*positions), self._rows)
         cells = list(chain.from_iterable(picked) if len(positions) > 1 else picked)
         types = set(map(type, cells))
@@ -207,7 +208,7 @@ class FrameTable(Table):
         super().__init__(header, frame.height, source)
         self._columns = frame.get_columns()
 
-    def cells(self, position: int, rows: slice = slice(None)) -> Sequence[Any]:
+    def cells(self, position: int, rows: slice | Ints = slice(None)) -> Sequence[Any]:
         return self._columns[position][rows].to_list()
 
     def series(self, position: int) -> pl.Series:

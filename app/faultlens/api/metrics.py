@@ -1,0 +1,81 @@
+"""Prometheus metrics. Workers share their counts through files, and states come from the database."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache, lru_cache
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
+
+from faultlens.errors import UnavailableError
+from faultlens.model.verdicts import Status
+from faultlens.monitoring.streams import list_streams
+from faultlens.monitoring.webhooks import list_webhooks
+from faultlens.store.storage import Storage
+
+_REQUESTS = Counter("faultlens_requests", "Requests answered.", ["route", "method", "status"], registry=None)
+_SECONDS = Histogram(
+    "faultlens_request_duration_seconds",
+    "From a request's arrival until its answer is ready.",
+    ["route", "method"],
+    buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30, 120),
+    registry=None,
+)
+_VERDICTS = Counter(
+    "faultlens_verdicts", "Verdicts of `score`, and those stored in streams.", ["model", "status"], registry=None
+)
+_verdicts_of = lru_cache(maxsize=4096)(_VERDICTS.labels)
+
+
+@cache
+def _of_route(route: str, method: str, status: int) -> tuple[Counter, Histogram]:
+    return _REQUESTS.labels(route, method, status), _SECONDS.labels(route, method)
+
+
+def count_request(route: str, method: str, status: int, seconds: float) -> None:
+    requests, durations = _of_route(route, method, status)
+    requests.inc()
+    durations.observe(seconds)
+
+
+def count_verdicts(model: str, counts: Mapping[Status, int]) -> None:
+    for status, count in counts.items():
+        _verdicts_of(model, status).inc(count)
+
+
+class _Stored(Collector):
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+
+    def collect(self) -> Iterator[Metric]:
+        up = GaugeMetricFamily("faultlens_database_up", "Whether the database answers.")
+        try:
+            streams, webhooks = list_streams(self._storage), list_webhooks(self._storage)
+        except UnavailableError:
+            up.add_metric([], 0)
+            yield up
+            return
+        up.add_metric([], 1)
+        rows = CounterMetricFamily("faultlens_stream_rows", "Rows stored.", labels=["stream"])
+        seen = GaugeMetricFamily(
+            "faultlens_stream_last_seen_timestamp_seconds", "When a row last arrived.", labels=["stream"]
+        )
+        alarms = GaugeMetricFamily("faultlens_alarms", "Alarms not yet resolved.", labels=["stream", "state"])
+        waiting = GaugeMetricFamily("faultlens_webhook_waiting", "Messages not yet delivered.", labels=["webhook"])
+        for stream in streams:
+            rows.add_metric([stream.name], stream.rows)
+            alarms.add_metric([stream.name, "open"], stream.open_alarms)
+            alarms.add_metric([stream.name, "acknowledged"], stream.acknowledged_alarms)
+            if stream.last_seen:
+                seen.add_metric([stream.name], stream.last_seen.timestamp())
+        for webhook in webhooks:
+            waiting.add_metric([webhook.name], webhook.waiting)
+        yield from (up, rows, seen, alarms, waiting)
+
+
+def exposition(storage: Storage) -> bytes:
+    registry = CollectorRegistry()
+    MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+    registry.register(_Stored(storage))
+    return generate_latest(registry)

@@ -1,0 +1,58 @@
+"""A stream's answers as bytes. Large ones are made in a pool process."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+from msgspec import Raw
+from msgspec.json import encode
+
+from faultlens.api.bodies import JSON, Body, spooled
+from faultlens.api.paging import Page
+from faultlens.errors import FaultlensError
+from faultlens.model.answering import StatusCounts
+from faultlens.monitoring.arrivals import check_write_size
+from faultlens.monitoring.flat import to_frame
+from faultlens.monitoring.history import read_page
+from faultlens.monitoring.options import HistoryOptions, WriteOptions
+from faultlens.monitoring.records import observations_from
+from faultlens.monitoring.series import versions_used
+from faultlens.monitoring.writing import Outcome, Write, write_all
+from faultlens.store.storage import Storage
+from faultlens.tables.write import WRITERS
+
+
+class Reply(NamedTuple):
+    content: bytes | Path
+    headers: dict[str, str]
+
+
+def write_reply(storage: Storage, outcome: Outcome, media_type: str) -> tuple[Reply, str, StatusCounts]:
+    """With the model, and its new verdicts' counts."""
+    answer, headers = outcome.answer, {"Repeated-Rows": str(outcome.repeated_rows)}
+    if media_type == JSON:
+        return Reply(encode(answer), headers), answer.model, outcome.stored
+    frame = to_frame(answer.verdicts, [storage.cache.load(answer.model, answer.version).report])
+    return Reply(b"".join(WRITERS[media_type]([frame])), headers), answer.model, outcome.stored
+
+
+def run_write(
+    storage: Storage, name: str, body: Body, options: WriteOptions, key: str, media_type: str
+) -> tuple[Reply, str, StatusCounts]:
+    check_write_size(table := body.table(options))
+    (outcome,) = write_all(storage, [Write(name, table, options, key)])
+    if isinstance(outcome, FaultlensError):
+        raise outcome
+    reply, model, counts = write_reply(storage, outcome, media_type)
+    assert isinstance(reply.content, bytes)
+    return reply._replace(content=spooled(iter([reply.content]))), model, counts
+
+
+def run_history(storage: Storage, name: str, options: HistoryOptions, media_type: str) -> Reply:
+    contents, cursor = read_page(storage, name, options)
+    if media_type == JSON:
+        return Reply(spooled(iter([encode(Page(list(map(Raw, contents)), cursor))])), {})
+    # Every version's columns, so that the pages of one download line up.
+    reports = [storage.models.describe_any(*own) for own in versions_used(storage, name)]
+    frame = to_frame(observations_from(contents), reports, received_at=pl.Datetime("us", "UTC"))
+    return Reply(spooled(WRITERS[media_type]([frame])), {"Next-Cursor": cursor} if cursor else {})

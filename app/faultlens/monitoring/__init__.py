@@ -1,0 +1,1 @@
+"""Streams, alarms and webhooks."""

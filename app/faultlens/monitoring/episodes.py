@@ -1,0 +1,109 @@
+"""One alarm for each episode of signals."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+import sqlalchemy as sa
+from msgspec import Struct, json
+
+from faultlens.diagnosis.episodes import QUIET_ROWS
+from faultlens.monitoring.alarm import Alarm, Kept, Tally, add_signal, describe
+from faultlens.monitoring.dating import date_signal, is_checkpoint
+from faultlens.monitoring.ledger import Ledger, Progress
+from faultlens.monitoring.records import Observation
+from faultlens.store import alarms, outbox
+from faultlens.store.cache import ModelCache
+
+QUIET_IN_ALL = 200  # ends an episode where every run is short
+_SUBSTANTIAL_SIGNALS = 3  # fewer may be the first signs of the next alarm's change
+EventType = Literal["alarm.opened", "alarm.updated", "alarm.ended", "alarm.acknowledged", "alarm.resolved"]
+decode_kept = json.Decoder(Kept).decode
+
+
+class Event(Struct):
+    type: EventType
+    timestamp: datetime
+    data: Alarm
+
+
+def save_alarm(connection: sa.Connection, kept: Kept, events: Sequence[EventType], now: datetime) -> None:
+    alarm = kept.alarm
+    listed = {name: getattr(alarm, name) for name in ("state", "first_sequence", "last_sequence", "signals")}
+    alarms.save(connection, alarm.id, content=json.encode(kept), **listed)
+    if events:
+        outbox.enqueue(connection, alarm.stream, [json.encode(Event(event, now, alarm)) for event in events])
+
+
+def end_episode(progress: Progress, kept: Kept) -> None:
+    alarm, quiet_since = kept.alarm, kept.tally.quiet_since if kept.tally else None
+    alarm.ended_at, kept.tally = max(quiet_since or alarm.last_signal_at, alarm.last_signal_at), None
+    progress.alarm = None
+    if alarm.signals >= _SUBSTANTIAL_SIGNALS:
+        progress.settled = alarm.last_sequence + 1
+
+
+class Episodes:
+    def __init__(self, ledger: Ledger, cache: ModelCache) -> None:
+        self._ledger, self._cache, self._progress = ledger, cache, ledger.progress
+        stored = self._progress.alarm and alarms.find(ledger.connection, self._progress.alarm)
+        self._kept = decode_kept(stored) if stored else None
+        self._events: list[EventType] = []
+        self._to_date: int | None = None  # the signal at which the onset is due again
+        self._changed = False
+
+    def observe(self, verdict: Observation) -> None:
+        """Call before the verdict is stored, since a signal gets its alarm's id here."""
+        if self._kept and self._kept.alarm.model != verdict.model:
+            self._end(self._kept)
+        if verdict.status == "out_of_control":
+            kept = self._kept or self._open(verdict)
+            assert kept.tally is not None
+            add_signal(kept.alarm, kept.tally, verdict)
+            verdict.alarm, self._changed = kept.alarm.id, True
+            if is_checkpoint(kept.alarm):
+                self._to_date = verdict.sequence
+        elif self._kept and (tally := self._kept.tally) and verdict.status == "in_control":
+            if verdict.moment < self._kept.alarm.last_signal_at and verdict.late:
+                return  # it says nothing about how the process runs now
+            run = verdict.run or ""
+            tally.quiet[run], tally.quiet_since = tally.quiet.get(run, 0) + 1, tally.quiet_since or verdict.moment
+            self._changed = True
+            if tally.quiet[run] >= QUIET_ROWS or sum(tally.quiet.values()) >= QUIET_IN_ALL:
+                self._end(self._kept)
+
+    def _open(self, signal: Observation) -> Kept:
+        stream = self._ledger.stream
+        alarm = Alarm(
+            id=alarms.reserve(self._ledger.connection, stream.id, signal.model),
+            stream=stream.name,
+            model=signal.model,
+            version=signal.version,
+            opened_at=signal.moment,
+            last_signal_at=signal.moment,
+            first_sequence=signal.sequence,
+            last_sequence=signal.sequence,
+        )
+        self._progress.alarm, self._progress.open_alarms = alarm.id, self._progress.open_alarms + 1
+        self._kept, self._events = Kept(alarm, Tally()), ["alarm.opened"]
+        return self._kept
+
+    def _update(self, kept: Kept) -> None:
+        assert kept.tally is not None
+        alarm, label = kept.alarm, kept.alarm.diagnosis and kept.alarm.diagnosis.label
+        describe(alarm, kept.tally)
+        if self._to_date is not None:
+            alarm.onset = date_signal(self._ledger, self._cache, alarm, self._to_date)
+        if not self._events and label != (alarm.diagnosis and alarm.diagnosis.label):
+            self._events.append("alarm.updated")
+
+    def _end(self, kept: Kept) -> None:
+        self._update(kept)
+        end_episode(self._progress, kept)
+        save_alarm(self._ledger.connection, kept, [*self._events, "alarm.ended"], self._ledger.now)
+        self._kept, self._events, self._to_date, self._changed = None, [], None, False
+
+    def save(self) -> None:
+        if self._kept and self._changed:
+            self._update(self._kept)
+            save_alarm(self._ledger.connection, self._kept, self._events, self._ledger.now)

@@ -1,0 +1,37 @@
+"""Which rows wait for the rest of their subgroup."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+from faultlens.model.categories import level_key
+from faultlens.model.model import Model
+from faultlens.model.recipes import AnyModel
+from faultlens.model.subgroups import split_run
+from faultlens.monitoring.records import Row
+
+PATIENCE_ROWS = 1000  # of other runs, after which a subgroup is taken to be over
+LARGEST_GROWTH = 10  # times the usual size
+
+
+def _full_size(model: AnyModel, recipe: str | None) -> int:
+    """Where Phase I's subgroups differed in size, only a new name shows that one is over."""
+    own = model if isinstance(model, Model) else model.models[max(model.codes([recipe])[0], 0)]
+    return own.report.roles.subgroup_size or own.baseline.group_size * (LARGEST_GROWTH if own.uneven_subgroups else 1)
+
+
+def unfinished_rows(model: AnyModel, rows: Sequence[Row]) -> set[int]:
+    """The numbers of the rows in each run's last subgroup, unless it is whole. `rows` are in the stream's order."""
+    roles = model.report.roles
+    by_run: dict[str | None, list[Row]] = {}
+    for row in rows:
+        by_run.setdefault(row.run, []).append(row)
+    waiting: set[int] = set()
+    for own in by_run.values():
+        last = own[-1]
+        same = {text: level_key(text) == level_key(last.recipe) for text in {row.recipe for row in own}}
+        stretch = list(takewhile(lambda row: same[row.recipe], reversed(own)))[::-1]  # noqa: B023
+        names = [row.subgroup for row in stretch] if roles.subgroup or last.subgroup else None
+        group = split_run(list(range(len(stretch))), names, roles.subgroup_size)[-1]
+        if len(group) < _full_size(model, last.recipe) and rows[-1].number - last.number < PATIENCE_ROWS:
+            waiting.update(stretch[place].number for place in group)
+    return waiting

@@ -1,0 +1,109 @@
+"""The options and bodies of the stateful routes. The descriptions are the API's documentation."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, HttpUrl, model_validator
+
+from faultlens.diagnosis.labels import faults_of
+from faultlens.model.options import Explaining, FitOptions, RoleOptions, TrainOptions
+from faultlens.model.verdicts import Status
+from faultlens.names import NAME_PATTERN
+from faultlens.tables.options import Options, ReadOptions
+
+MOST_ON_A_PAGE = 100_000
+Name = Annotated[str, Field(pattern=NAME_PATTERN)]
+Number = Annotated[int, Field(ge=0, le=2**62)]
+Time = Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))]
+AlarmState = Literal["open", "acknowledged", "resolved"]
+
+
+class WriteOptions(ReadOptions, RoleOptions, Explaining):
+    close: bool = Field(False, description="These rows end their subgroups, so none waits for more.")
+
+
+class Span(Options):
+    start: Number | None = Field(None, description="From this `sequence` on.")
+    end: Number | None = Field(None, description="Before this `sequence`.")
+
+
+class Stretch(Span):
+    since: Time | None = Field(None, description="From this time on. In a query, write + as %2B.")
+    until: Time | None = Field(None, description="Before this time.")
+
+
+class HistoryOptions(Stretch):
+    status: Status | None = None
+    alarm: Number | None = Field(None, description="Only the signals of this alarm.")
+    order: Literal["time", "-time", "sequence", "-sequence"] = Field("time", description="`-` puts the newest first.")
+    limit: int = Field(100, ge=1, le=MOST_ON_A_PAGE, description="The most items on a page.")
+    cursor: str | None = Field(
+        None, pattern=r"^-?[0-9]{1,18}_[0-9]{1,18}$", description="The `next` of the page before."
+    )
+
+
+class SeriesOptions(Span):
+    points: int = Field(1500, ge=10, le=10_000, description="About the most points wanted.")
+
+
+class _FromStream(Options):
+    from_stream: Name | None = Field(
+        None,
+        description="Fit on this stream's stored rows, with no body. `since`, `until`, `start` and `end` pick the "
+        "stretch. Options left out are those of the stream's model.",
+    )
+
+
+class RefitOptions(Stretch, _FromStream, FitOptions):
+    @model_validator(mode="after")
+    def _stretch_needs_a_stream(self) -> Self:
+        if self.from_stream is None and (given := self.model_fields_set & Stretch.model_fields.keys()):
+            raise ValueError(f"{min(given)} picks rows of a stream. Add from_stream=NAME, or leave it out")
+        return self
+
+
+class RetrainOptions(TrainOptions):
+    from_alarms: bool = Field(
+        False, description="Add the rows of this model's resolved alarms, labelled with their causes. Needs no body."
+    )
+
+
+class StreamSettings(Options):
+    """A field that is left out keeps its value."""
+
+    model: Name
+    description: str | None = Field(None, max_length=1000, pattern=r"^[^\x00]*$")
+    retention_days: float | None = Field(
+        None, gt=0, le=36_500, strict=True, description="Delete rows this long after they arrived. Null keeps them all."
+    )
+
+
+class Acknowledgement(Options):
+    note: str | None = Field(None, max_length=10_000)
+
+
+class Resolution(Acknowledgement):
+    cause: str | None = Field(None, max_length=1024, description="The true cause, as a label. Null if none was found.")
+    false_alarm: bool = Field(False, description="Nothing was wrong. The cause `normal` says the same.")
+    correction: bool = Field(False, description="Replace an earlier resolution.")
+
+    @model_validator(mode="after")
+    def _says_what_happened(self) -> Self:
+        if not self.false_alarm and "cause" not in self.model_fields_set:
+            raise ValueError('give the "cause" (null if none was found), or "false_alarm": true')
+        try:
+            if self.cause is not None:
+                faults_of(self.cause)
+        except ValueError as complaint:
+            raise ValueError(f"the cause {complaint}") from None
+        return self
+
+
+class WebhookSettings(Options):
+    url: HttpUrl
+    stream: Name | None = Field(None, description="Only this stream's alarms. Default: all.")
+    secret: str | None = Field(
+        None,
+        pattern=r"^whsec_([A-Za-z0-9+/]{4}){8,21}([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$",
+        description="`whsec_` and 24 to 64 bytes in base64. Default: the present one, or else a new one.",
+    )

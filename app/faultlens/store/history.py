@@ -1,0 +1,113 @@
+"""A stream's verdicts, and the coarser points that are drawn from them."""
+
+from collections.abc import Iterator, Sequence
+from operator import ge, lt
+from typing import Any, NamedTuple, cast
+
+import sqlalchemy as sa
+
+from faultlens.store.database import in_chunks
+from faultlens.store.schema import points, receipts, stream_versions, verdicts
+
+_EXPIRING_AT_ONCE = 5000  # so that writers never wait long
+_INSERTS = {table.name: table.insert() for table in (verdicts, receipts, points, stream_versions)}
+_BETWEEN = (
+    sa.select(verdicts.c.content)
+    .where(verdicts.c.stream == sa.bindparam("stream"))
+    .where(verdicts.c.sequence >= sa.bindparam("start"), verdicts.c.sequence < sa.bindparam("end"))
+    .order_by(verdicts.c.sequence)
+)
+
+
+class Selection(NamedTuple):
+    """`until` and `end` are exclusive."""
+
+    since: int | None = None
+    until: int | None = None
+    start: int | None = None
+    end: int | None = None
+    status: int | None = None
+    alarm: int | None = None
+
+
+def append(connection: sa.Connection, table: str, rows: list[dict[str, Any]]) -> None:
+    connection.execute(_INSERTS[table], rows)
+
+
+def between(connection: sa.Connection, stream: int, start: int, end: int) -> Sequence[bytes]:
+    return connection.scalars(_BETWEEN, {"stream": stream, "start": start, "end": end}).all()
+
+
+def numbered(connection: sa.Connection, stream: int, sequences: Sequence[int]) -> Iterator[bytes]:
+    for chunk in in_chunks(sequences):
+        yield from connection.scalars(
+            sa.select(verdicts.c.content).where(verdicts.c.stream == stream, verdicts.c.sequence.in_(chunk))
+        )
+
+
+def page(
+    connection: sa.Connection,
+    stream: int,
+    selection: Selection,
+    limit: int,
+    by_time: bool = False,
+    backwards: bool = False,
+    after: tuple[int, int] | None = None,
+) -> Sequence[tuple[int, int, bytes]]:
+    """Each verdict's time, sequence and content. `after` is the time and sequence of the one before the page."""
+    column = verdicts.c
+    query = sa.select(column.time, column.sequence, column.content).where(column.stream == stream).limit(limit)
+    tests = (ge, column.time), (lt, column.time), (ge, column.sequence), (lt, column.sequence)
+    for (compare, own), bound in zip(tests, selection, strict=False):
+        query = query if bound is None else query.where(compare(own, bound))
+    for own, wanted in ((column.status, selection.status), (column.alarm, selection.alarm)):
+        query = query if wanted is None else query.where(own == wanted)
+    order = (column.time, column.sequence)[not by_time :]
+    if after:
+        place, last = sa.tuple_(*order), sa.tuple_(*(sa.literal(part, sa.BigInteger) for part in after[not by_time :]))
+        query = query.where(place < last if backwards else place > last)
+    return connection.execute(query.order_by(*(own.desc() if backwards else own for own in order))).all()
+
+
+def first_sequence(connection: sa.Connection, stream: int) -> int | None:
+    query = sa.select(verdicts.c.sequence).where(verdicts.c.stream == stream).order_by(verdicts.c.sequence)
+    return cast(int | None, connection.scalar(query.limit(1)))
+
+
+def points_between(connection: sa.Connection, stream: int, step: int, start: int, end: int) -> Sequence[bytes]:
+    query = sa.select(points.c.content).where(points.c.stream == stream, points.c.step == step)
+    query = query.where(points.c.sequence >= start, points.c.sequence < end)
+    return connection.scalars(query.order_by(points.c.sequence)).all()
+
+
+def versions_between(connection: sa.Connection, stream: int, start: int, end: int) -> list[tuple[int, str, int]]:
+    """Each change of version, after the one that was in force at `start`."""
+    column = stream_versions.c
+    changes = sa.select(column.sequence, column.model, column.version).where(column.stream == stream)
+    before = changes.where(column.sequence <= start).order_by(column.sequence.desc()).limit(1)
+    within = changes.where(column.sequence > start, column.sequence < end).order_by(column.sequence)
+    return [tuple(row) for query in (before, within) for row in connection.execute(query)]
+
+
+def expire(connection: sa.Connection, stream: int, before: int, steps: Sequence[int]) -> bool:
+    """Delete some of what arrived before a time. Returns whether there was any."""
+    keys = sa.select(receipts.c.key).where(receipts.c.stream == stream, receipts.c.received_at < before)
+    stale = receipts.delete().where(receipts.c.stream == stream, receipts.c.key.in_(keys.limit(_EXPIRING_AT_ONCE)))
+    if connection.execute(stale).rowcount:  # first, so that none is left without its verdict
+        return True
+    oldest = sa.select(verdicts.c.sequence, verdicts.c.received_at).where(verdicts.c.stream == stream)
+    end = None
+    for sequence, received_at in connection.execute(
+        oldest.order_by(verdicts.c.sequence).limit(_EXPIRING_AT_ONCE)
+    ).all():
+        if received_at >= before:
+            break
+        end = sequence + 1
+    if end is None:
+        return False
+    connection.execute(verdicts.delete().where(verdicts.c.stream == stream, verdicts.c.sequence < end))
+    for step in steps:
+        connection.execute(
+            points.delete().where(points.c.stream == stream, points.c.step == step, points.c.sequence <= end - step)
+        )
+    return True

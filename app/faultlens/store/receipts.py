@@ -1,0 +1,49 @@
+"""What lets a repeated request get its first answer."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from faultlens.errors import ConflictError
+from faultlens.store.database import in_chunks
+from faultlens.store.schema import receipts
+
+_FIND = sa.select(receipts.c.key, receipts.c.fingerprint, receipts.c.content).where(
+    receipts.c.stream == sa.bindparam("stream"), receipts.c.key.in_(sa.bindparam("keys", expanding=True))
+)
+
+
+class Claim(NamedTuple):
+    """Hashes of an `Idempotency-Key` or a row's id, and of what came with it."""
+
+    key: bytes
+    fingerprint: bytes
+
+
+class Receipt(NamedTuple):
+    key: bytes
+    fingerprint: bytes
+    content: bytes
+
+
+def short_hash(*parts: bytes) -> bytes:
+    digest = hashlib.blake2b(digest_size=16)
+    for part in parts:
+        digest.update(b"%d:" % len(part))
+        digest.update(part)
+    return digest.digest()
+
+
+def check_fingerprint(claim: Claim, first: bytes) -> None:
+    if claim.fingerprint != first:
+        raise ConflictError(
+            "This Idempotency-Key was used before, with other rows or options. Nothing was stored. "
+            "Give each request a key of its own, and repeat a key only to retry."
+        )
+
+
+def find(connection: sa.Connection, stream: int, keys: Sequence[bytes]) -> dict[bytes, Receipt]:
+    found = (row for chunk in in_chunks(keys) for row in connection.execute(_FIND, {"stream": stream, "keys": chunk}))
+    return {row[0]: Receipt._make(row) for row in found}

@@ -1,0 +1,75 @@
+"""Streams, and the state of their runs."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from faultlens.errors import NotFoundError, quote
+from faultlens.store.database import in_chunks, upsert
+from faultlens.store.schema import models, runs, streams
+
+# A subquery, since PostgreSQL drops a joined row whose key changed while it waited for the lock.
+_VERSION = sa.select(models.c.active_version).where(models.c.name == streams.c.model).scalar_subquery()
+_ALL = sa.select(streams, _VERSION)
+_BY_NAME = _ALL.where(streams.c.name == sa.bindparam("name"))
+_LOCKED = _BY_NAME.with_for_update(of=streams, key_share=True)
+_SAVE = streams.update().where(streams.c.id == sa.bindparam("stream"))
+_RUNS = sa.select(runs.c.key, runs.c.content).where(
+    runs.c.stream == sa.bindparam("stream"), runs.c.key.in_(sa.bindparam("keys", expanding=True))
+)
+
+
+class StreamRow(NamedTuple):
+    id: int
+    name: str
+    model: str
+    description: str | None
+    retention_days: float | None
+    archived: bool
+    created_at: int
+    content: bytes
+    version: int | None  # the model's active one
+
+
+def find(connection: sa.Connection, name: str, locked: bool = False) -> StreamRow | None:
+    """Whoever changes a stream or one of its alarms holds this lock."""
+    row = connection.execute(_LOCKED if locked else _BY_NAME, {"name": name}).first()
+    return None if row is None else StreamRow._make(row)
+
+
+def existing(connection: sa.Connection, name: str, locked: bool = False) -> StreamRow:
+    if (stream := find(connection, name, locked)) is None:
+        raise NotFoundError(
+            f'There is no stream {quote(name)}. Create it with PUT /v1/streams/{name} {{"model": "NAME"}}.'
+        )
+    return stream
+
+
+def listed(
+    connection: sa.Connection, after: str = "", limit: int | None = None, archived: bool = False
+) -> list[StreamRow]:
+    query = _ALL.where(streams.c.name > after, streams.c.archived == archived).order_by(streams.c.name).limit(limit)
+    return list(map(StreamRow._make, connection.execute(query)))
+
+
+def with_retention(connection: sa.Connection) -> Sequence[str]:
+    return connection.scalars(sa.select(streams.c.name).where(streams.c.retention_days.is_not(None))).all()
+
+
+def add(connection: sa.Connection, **values: object) -> None:
+    upsert(connection, streams, [values])
+
+
+def save(connection: sa.Connection, stream: int, **values: object) -> None:
+    connection.execute(_SAVE, {"stream": stream, **values})
+
+
+def find_runs(connection: sa.Connection, stream: int, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+    found = (row for chunk in in_chunks(keys) for row in connection.execute(_RUNS, {"stream": stream, "keys": chunk}))
+    return {row[0]: row[1] for row in found}
+
+
+def save_runs(connection: sa.Connection, stream: int, contents: Mapping[bytes, bytes]) -> None:
+    rows = [{"stream": stream, "key": key, "content": content} for key, content in contents.items()]
+    upsert(connection, runs, rows, "content")
