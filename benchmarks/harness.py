@@ -123,3 +123,14 @@ def serving(folder, *arguments, command=(sys.executable, "-m", "faultlens"), **e
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
             process.wait()
+
+
+def every_item(client, path, **options):
+    """All the pages of a list."""
+    items, options = [], {"limit": 1000} | options
+    while True:
+        page = client.get(path, params=options).raise_for_status().json()
+        items += page["items"]
+        if page["next"] is None:
+            return items
+        options["cursor"] = page["next"]

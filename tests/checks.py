@@ -1,5 +1,8 @@
 """Assertions and small data shared by the tests."""
 
+import os
+import time
+
 import polars as pl
 import pytest
 
@@ -9,6 +12,20 @@ NORMAL = pl.read_csv(demo.NORMAL)
 FAULTS = pl.read_csv(demo.SIMULATED_FAULTS)
 TWO_FAULTS = FAULTS.filter(pl.col("label").is_in(["take_up_speed:low", "gear_pump_speed:high"]))
 STUDY_LABEL = "gear_pump_temperature:low+take_up_speed:low"
+
+
+def need(found, what):
+    """A missing program skips a test, but never in CI."""
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+    return found
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def post(client, address, rows, status=None, **options):

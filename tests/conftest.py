@@ -7,8 +7,11 @@ import re
 
 import pytest
 
+from checks import need
 from faultlens import demo
+from faultlens.store.storage import Storage
 from harness import SHARED, fitted, serving, trained
+from postgres import programs, running_postgres
 
 
 @pytest.fixture(scope="session")
@@ -44,3 +47,26 @@ def melt():
 @pytest.fixture(scope="session")
 def trained_melt(melt):
     return trained(melt, demo.SIMULATED_FAULTS)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    need(programs(), "PostgreSQL's initdb")
+    with running_postgres() as running:
+        yield running
+
+
+@pytest.fixture(scope="session", params=["sqlite", "postgresql"])
+def new_database(request, tmp_path_factory):
+    """Makes the address of an empty database, of each kind in turn."""
+    if request.param == "postgresql":
+        return request.getfixturevalue("postgres").new_database
+    return lambda: f"sqlite:///{tmp_path_factory.mktemp('database')}/faultlens.db"
+
+
+@pytest.fixture
+def storage(new_database):
+    storage = Storage(new_database())
+    storage.database.migrate()
+    yield storage
+    storage.close()

@@ -1,13 +1,15 @@
 import re
-import time
+import subprocess
+import sys
 
 import pytest
+from fastapi.routing import APIRoute
 
-from checks import assert_problem
+from checks import NORMAL, assert_problem, post
 from faultlens.api.app import create_app
-from faultlens.store.database import Database
-from faultlens.store.keys import create_first_key
 from harness import serving
+
+ROLES = ("read", "operate", "admin")
 
 
 @pytest.mark.parametrize(
@@ -36,18 +38,57 @@ def test_without_a_key_this_machine_is_served(server):
         assert server.client.get("/v1/models", headers=headers).status_code == 200
 
 
-def test_with_a_key_every_data_route_needs_it(tmp_path):
+def keys(folder, *arguments, **environment):
+    command = [sys.executable, "-m", "faultlens", "keys", *arguments]
+    environment = {"FAULTLENS_DATA_DIR": str(folder / "data")} | environment
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+
+def role_for(method, path):
+    """As the manual states it. None where no key is needed."""
+    if path in ("/", "/docs", "/health/live", "/health/ready"):
+        return None
+    if method == "DELETE" or path.endswith(("/export", "/import", "/audit")) or "/webhooks" in path:
+        return "admin"
+    return "read" if method == "GET" or path.endswith(("/score", "/evaluate", "/onset", "/preview")) else "operate"
+
+
+def test_every_route_refuses_a_missing_revoked_or_weak_key(tmp_path):
+    made = {name: keys(tmp_path, "create", name, "--role", name).stdout.strip() for name in ROLES}
+    revoked = keys(tmp_path, "create", "gone", "--role", "admin").stdout.strip()
     with serving(tmp_path, FAULTLENS_API_KEY="s3cret") as server:
-        client, paths = server.client, create_app().openapi()["paths"]
-        for path, operations in paths.items():
-            for method in operations if not path.startswith("/health") else ():
-                for headers in ({}, {"X-API-Key": "wrong"}, {"Authorization": "Basic s3cret"}):
-                    assert_problem(client.request(method, path.replace("{name}", "m"), headers=headers), 401)
+        client = server.client
+        assert client.get("/v1/whoami", headers={"X-API-Key": revoked}).json() == {"name": "gone", "role": "admin"}
+        assert keys(tmp_path, "revoke", "gone").returncode == 0
+        routes = [route for route in create_app().routes if isinstance(route, APIRoute)]
+        assert len(routes) > 30
+        for route in routes:
+            (method,), path = route.methods, re.sub(r"{\w+}", "1", route.path)
+            if (needed := role_for(method, route.path)) is None:
+                assert client.request(method, path).is_success
+                continue
+            for headers in ({}, {"X-API-Key": revoked}, {"Authorization": "Basic s3cret"}):
+                assert_problem(client.request(method, path, headers=headers), 401)
+            for role, key in made.items():
+                # The unknown option stops a request that gets past the guard.
+                status = client.request(method, f"{path}?x=1", headers={"X-API-Key": key}).status_code
+                assert status == (422 if ROLES.index(role) >= ROLES.index(needed) else 403), (method, path, role)
         for headers in ({"X-API-Key": "s3cret"}, {"Authorization": "Bearer s3cret"}):
             assert client.get("/v1/models", headers=headers | {"Host": "plant.example", "Via": "1.1 p"}).is_success
-        for path in ("/health/live", "/health/ready", "/docs", "/openapi.json", "/static/swagger/swagger-ui.css"):
+        for path in ("/openapi.json", "/static/swagger/swagger-ui.css"):
             assert client.get(path).is_success
-        assert "s3cret" not in server.log.read_text()
+
+        client.headers["X-API-Key"] = made["operate"]
+        post(client, "/v1/models/m/fit", NORMAL)
+        assert_problem(client.put("/v1/streams/s", json={"model": "m", "retention_days": 1}), 403, "admin")
+        assert_problem(client.get("/v1/streams/s"), 404)
+        audit = client.get("/v1/audit?limit=2", headers={"X-API-Key": made["admin"]}).json()["items"]
+        assert [(own["actor"], own["action"]) for own in audit] == [
+            ("operate", "model.fit"),
+            ("command-line", "key.revoke"),
+        ]
+        written = server.log.read_bytes() + b"".join(file.read_bytes() for file in (tmp_path / "data").iterdir())
+        assert not any(key.encode() in written for key in ("s3cret", *made.values()))
 
 
 def test_an_open_address_gets_a_key_that_is_shown_once_and_then_needed_everywhere(tmp_path):
@@ -63,13 +104,13 @@ def test_an_open_address_gets_a_key_that_is_shown_once_and_then_needed_everywher
         assert_problem(server.client.get("/v1/models", headers={"X-API-Key": key}), 401)
 
 
-def test_a_running_service_notices_a_new_key(tmp_path):
+def test_a_running_service_needs_a_key_from_the_first_one_on_even_if_all_are_revoked(tmp_path):
+    assert "FAULTLENS_DATA_DIR" in keys(tmp_path, "revoke", "mes").stderr
     with serving(tmp_path) as server:
         assert server.client.get("/v1/models").is_success
-        database = Database(f"sqlite:///{tmp_path}/data/faultlens.db")
-        create_first_key(database)
-        database.engine.dispose()
-        deadline = time.monotonic() + 20
-        while server.client.get("/v1/models").status_code != 401:
-            assert time.monotonic() < deadline
-            time.sleep(0.1)
+        key = keys(tmp_path, "create", "mes", "--role", "read").stdout.strip()
+        assert server.client.get("/v1/models", headers={"X-API-Key": key}).is_success
+        keys(tmp_path, "revoke", "mes")
+        assert_problem(server.client.get("/v1/models"), 401)
+    assert "never reused" in keys(tmp_path, "create", "mes", "--role", "admin").stderr
+    assert keys(tmp_path, "list").stdout == "mes\tread\trevoked\n"

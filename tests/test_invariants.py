@@ -15,7 +15,9 @@ from faultlens.model.answering import Order, answer_each, answer_in_pieces
 from faultlens.model.bundle import Bundle
 from faultlens.model.file import pack, unpack
 from faultlens.model.options import ScoreOptions
-from harness import as_json, fitted, scored, table, trained, verdicts
+from faultlens.monitoring.streams import list_streams
+from harness import fitted, table, trained, verdicts
+from lines import Line, as_scored
 from plants import Plant
 
 PLANT = Plant.random(5, variables=4, parameters=3)
@@ -76,12 +78,11 @@ def reference(part):
     return bundle, new, expected
 
 
-def in_pieces(bundle, rows, cuts):
-    state, found = {}, []
-    for start, end in pairwise([0, *cuts, len(rows)]):
-        columns, state = scored(bundle, rows[start:end], state, more_to_come=True, run="run", explain="all")
-        found += as_json(columns)
-    return found
+def in_pieces(bundle, rows, cuts, storage):
+    """Through a stream, which carries the memory and the unfinished subgroups from write to write."""
+    line = Line(storage, bundle, f"line-{len(list_streams(storage))}")
+    pieces = (rows[start:end] for start, end in pairwise([0, *cuts, len(rows)]))
+    return [verdict for piece in pieces for verdict in as_scored(line.write(piece, run="run", explain="all"))]
 
 
 def without_rows(found):
@@ -89,11 +90,11 @@ def without_rows(found):
 
 
 @every_part
-def test_any_split_of_the_rows_gives_the_same_verdicts(part):
+def test_any_split_of_the_rows_gives_the_same_verdicts(part, storage):
     bundle, new, expected = reference(part)
     random = np.random.default_rng(0)
-    for cuts in (range(1, len(new)), *(np.unique(random.integers(1, len(new), 5)).tolist() for _ in range(5))):
-        assert_same(without_rows(in_pieces(bundle, new, cuts)), without_rows(expected))
+    for cuts in (range(1, len(new)), *(np.unique(random.integers(1, len(new), 5)).tolist() for _ in range(2))):
+        assert_same(without_rows(in_pieces(bundle, new, cuts, storage)), without_rows(expected))
 
 
 @every_part

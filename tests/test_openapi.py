@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -7,6 +6,7 @@ import sys
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from checks import need
 from faultlens import demo
 from harness import ROOT, serving
 
@@ -24,8 +24,7 @@ def own_server(tmp_path_factory):
 
 
 def test_try_it_out_succeeds_offline_with_every_example_and_a_file_from_disk(own_server):
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium on the PATH")
+    chromium = need(shutil.which("chromium"), "chromium on the PATH")
     paths = own_server.client.get("/openapi.json").json()["paths"]
     operations = [operation["operationId"] for methods in paths.values() for operation in methods.values()]
     with sync_playwright() as playwright:
@@ -36,13 +35,15 @@ def test_try_it_out_succeeds_offline_with_every_example_and_a_file_from_disk(own
         page.goto(f"{own_server.url}/docs")
 
         def execute(block):
-            with page.expect_response(lambda r: "/v1/" in r.url or "/health/" in r.url, timeout=120_000) as waited:
+            with page.expect_response(
+                lambda r: "/v1/" in r.url or "/health/" in r.url or "/metrics" in r.url, timeout=120_000
+            ) as waited:
                 block.get_by_role("button", name="Execute").click()
             assert waited.value.ok, waited.value.text()
             expect(block.locator(".live-responses-table .response .response-col_status")).to_contain_text("20")
 
         for operation in operations:
-            if operation not in ("import_model", "archive_model"):
+            if operation not in ("import_model", "archive_model") and "webhook" not in operation:
                 block = page.locator(f'.opblock[id$="-{operation}"]')
                 block.locator(".opblock-summary-control").click()
                 block.get_by_role("button", name="Try it out").click()
@@ -62,6 +63,7 @@ def test_schemathesis_finds_no_crash_and_no_answer_off_its_schema(own_server, tm
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{own_server.url}/openapi.json", "--checks", checks]
     limits = ["--seed", "1", "--max-examples", "15", "--phases", "examples,fuzzing", "--request-timeout", "120"]
+    limits += ["--exclude-operation-id", "put_webhook"]  # alarms would be sent to whatever addresses it made up
     result = subprocess.run([*command, *limits], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-6000:] + result.stderr[-2000:]
     assert "Traceback" not in own_server.log.read_text()

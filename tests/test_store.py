@@ -1,3 +1,6 @@
+import json
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -5,18 +8,16 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from faultlens.errors import ConflictError, UnavailableError
+from faultlens.errors import BadInputError, ConflictError, UnavailableError
 from faultlens.store.database import Database
-from faultlens.store.models import ModelStore
+from faultlens.store.models import Change
+from faultlens.store.receipts import Claim
 from faultlens.store.schema import metadata
 
 
 @pytest.fixture
-def database(tmp_path):
-    database = Database(f"sqlite:///{tmp_path}/test.db")
-    database.migrate()
-    yield database
-    database.engine.dispose()
+def database(storage):
+    return storage.database
 
 
 def test_the_migrations_build_the_schema(database):
@@ -31,11 +32,44 @@ def test_a_database_from_a_newer_release_is_left_alone(database):
         database.migrate()
 
 
-def test_concurrent_writers_never_share_a_version_and_one_activation_wins(database, melt):
-    store = ModelStore(database)
+def test_several_services_may_migrate_at_once(new_database):
+    url = new_database()
+    script = (
+        "import sys, alembic.command; from faultlens.store.database import Database; database = Database(sys.argv[1]); "
+        "print(flush=True); input(); database.migrate(); database.check()"
+    )
+    starts = [
+        subprocess.Popen([sys.executable, "-c", script, url], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        for _ in range(4)
+    ]
+    for start in starts:
+        start.stdout.readline()
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda start: start.communicate(b"\n"), starts))
+    assert [start.returncode for start in starts] == [0] * 4
+
+
+def test_concurrent_writers_never_share_a_version_and_one_activation_wins(storage, melt):
+    add, change = storage.models.add_version, Change("m", None, "tester", "model.fit")
     with ThreadPoolExecutor(8) as threads:
-        added = threads.map(lambda _: store.add_version("m", melt, False, None).version, range(16))
+        added = threads.map(lambda _: json.loads(add(change, melt, False))["version"], range(16))
         assert sorted(added) == list(range(1, 17))
-        attempts = [threads.submit(store.add_version, "m", melt, True, None) for _ in range(8)]
+        attempts = [threads.submit(add, change, melt, True) for _ in range(8)]
     assert [type(attempt.exception()) for attempt in attempts].count(ConflictError) == 7
-    assert store.active_version("m") == 17
+    assert storage.models.active_version("m") == 17
+
+
+def test_retries_that_overlap_add_one_version(storage, melt):
+    change = Change("m", None, "tester", "model.fit", Claim(b"key", b"rows"))
+    with ThreadPoolExecutor(8) as threads:
+        assert len(set(threads.map(lambda _: storage.models.add_version(change, melt, True), range(8)))) == 1
+    assert len(storage.models.list_versions("m", 0, 10)) == 1
+    with pytest.raises(ConflictError, match="other rows"):
+        storage.models.add_version(change._replace(claim=Claim(b"key", b"other")), melt, True)
+
+
+@pytest.mark.parametrize("url", ["mysql://user:hunter2@host/name", "sqlite://", "hunter2"])
+def test_an_unusable_address_is_refused_without_showing_it(url):
+    with pytest.raises(BadInputError, match="FAULTLENS_DATABASE_URL") as refusal:
+        Database(url)
+    assert "hunter2" not in str(refusal.value)

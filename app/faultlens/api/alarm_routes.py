@@ -16,7 +16,7 @@ from faultlens.monitoring.options import Acknowledgement, AlarmState, Name, Reso
 from faultlens.tables.options import Options
 
 router = new_router("Alarms")
-AlarmId = Annotated[str, Path(pattern=r"^[0-9]{1,18}$", openapi_examples={"first": {"value": "1"}})]
+AlarmId = Annotated[str, Path(pattern=r"^[0-9]{1,18}$", openapi_examples={"demo": {"value": "4"}})]
 
 
 class AlarmListOptions(NumberedPageOptions):

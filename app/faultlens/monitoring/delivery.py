@@ -62,6 +62,8 @@ class Courier:
         """Lets a message that is under way arrive, so that a restart does not repeat it."""
         self._closing = True
         await asyncio.gather(*self._rounds.values())
+        if "_client" in vars(self):
+            await self._client.aclose()
 
     def _due(self) -> list[Destination]:
         with self._storage.transaction() as connection:

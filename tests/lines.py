@@ -1,0 +1,82 @@
+"""A stream driven without HTTP, and simulated rows for it."""
+
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from faultlens.errors import FaultlensError
+from faultlens.model.answer import Verdict
+from faultlens.monitoring import alarms, history, streams
+from faultlens.monitoring.options import HistoryOptions, Resolution, StreamSettings, WriteOptions
+from faultlens.monitoring.writing import Write, write_all
+from faultlens.store.models import Change
+from harness import table
+
+START = datetime(2026, 3, 1, tzinfo=UTC)
+
+
+def plain(answer):
+    return msgspec.json.decode(msgspec.json.encode(answer))
+
+
+def as_scored(answer):
+    """A write's verdicts without the fields that only a stream has."""
+    return [{name: verdict[name] for name in Verdict.__struct_fields__} for verdict in answer["verdicts"]]
+
+
+def noise(count, seed=0, scale=1.0, **shifts):
+    values = scale * np.random.default_rng(seed).standard_normal((count, 3))
+    return pl.DataFrame(values, schema=["a", "b", "c"]).with_columns(pl.col(name) + by for name, by in shifts.items())
+
+
+def calm(count, seed=0, **shifts):
+    """Too narrow to signal by chance."""
+    return noise(count, seed, 0.6, **shifts)
+
+
+def stamped(rows, first=0):
+    """With an id, and a time each minute."""
+    numbers = range(first, first + len(rows))
+    times = [(START + timedelta(minutes=number)).isoformat() for number in numbers]
+    return rows.with_columns(id=pl.Series([f"p{number}" for number in numbers]), time=pl.Series(times))
+
+
+class Line:
+    def __init__(self, storage, bundle, name="line", **settings):
+        self.storage, self.name = storage, name
+        self.add_version(bundle)
+        streams.put_stream(storage, name, StreamSettings(model=name, **settings), "tester")
+
+    def add_version(self, bundle):
+        models = self.storage.models
+        models.add_version(Change(self.name, models.active_version(self.name), "tester", "model.fit"), bundle, True)
+
+    def request(self, rows, key=None, **options):
+        options = WriteOptions(**options)
+        return Write(self.name, table(rows, options), options, key)
+
+    def write(self, rows, key=None, **options):
+        (outcome,) = write_all(self.storage, [self.request(rows, key, **options)])
+        if isinstance(outcome, FaultlensError):
+            raise outcome
+        return plain(outcome.answer)
+
+    def singly(self, rows, **options):
+        return [verdict for row in rows.iter_slices(1) for verdict in self.write(row, **options)["verdicts"]]
+
+    def history(self, **options):
+        page = history.read_page(self.storage, self.name, HistoryOptions(**{"limit": 100_000} | options))
+        return list(map(msgspec.json.decode, page.contents))
+
+    def alarms(self):
+        """Oldest first."""
+        return plain(alarms.list_alarms(self.storage, self.name, None, None, None, None))[::-1]
+
+    def resolve(self, alarm, **given):
+        return plain(alarms.resolve(self.storage, alarm["id"], Resolution(**given), "tester"))
+
+    @property
+    def state(self):
+        return plain(streams.read_stream(self.storage, self.name))

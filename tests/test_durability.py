@@ -1,0 +1,125 @@
+"""Faults around a running service. `benchmarks/durability.py` runs the kills for longer."""
+
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import httpx
+import polars as pl
+import pytest
+
+from checks import assert_problem, assert_same, need, post, wait_until
+from durability import RetryingPlant, kill_repeatedly
+from harness import ROOT, every_item, serving
+from lines import as_scored, noise, stamped
+from load import free_port
+
+
+def test_kills_during_writes_and_fits_lose_and_double_nothing(tmp_path, new_database):
+    plant = kill_repeatedly(tmp_path, 2, FAULTLENS_DATABASE_URL=new_database())
+    assert len(plant.acknowledged["fits"]) >= 3
+
+
+def test_a_postgresql_crash_gives_503_and_then_recovery(tmp_path, postgres):
+    with serving(tmp_path, FAULTLENS_DATABASE_URL=postgres.new_database()) as server:
+        plant = RetryingPlant(server.url)
+        plant.set_up()
+        with plant.working():
+            plant.wait_for_progress()
+            postgres.crash()
+            try:
+                wait_until(lambda: plant.refusals > 3)
+                assert_problem(server.client.get("/health/ready"), 503)
+                assert server.client.get("/health/live").is_success
+                assert "faultlens_database_up 0" in server.client.get("/metrics").text
+            finally:
+                postgres.start()
+            plant.wait_for_progress()
+        assert server.client.get("/health/ready").is_success
+
+
+def test_a_full_disk_gives_503_and_then_recovery(tmp_path):
+    (tmp_path / "data").mkdir()
+    # A small disk that only the service can see.
+    mounted = [
+        "unshare",
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-c",
+        'mount -t tmpfs -o size=16m disk data && exec "$@"',
+        "-",
+    ]
+    if not shutil.which("unshare") or subprocess.run([*mounted, "true"], cwd=tmp_path).returncode:
+        pytest.skip("needs a mount namespace")
+    with serving(tmp_path, command=[*mounted, sys.executable, "-m", "faultlens"]) as server:
+        plant, filler = RetryingPlant(server.url), Path(f"/proc/{server.process.pid}/cwd/data/filler")
+        plant.set_up()
+        with plant.working():
+            plant.wait_for_progress()
+            with suppress(OSError):
+                filler.write_bytes(bytes(16 * 2**20))
+            wait_until(lambda: plant.refusals > 10)
+            assert server.client.get("/v1/streams/by-id/observations").is_success
+            filler.unlink()
+            plant.wait_for_progress()
+        assert "database or disk is full" in server.log.read_text()
+
+
+def test_a_stop_finishes_the_write_that_is_under_way(tmp_path):
+    body = noise(3, 1).write_csv().encode()
+    with serving(tmp_path) as server, socket.create_connection(("127.0.0.1", server.port)) as connection:
+        post(server.client, "/v1/models/m/fit", noise(50))
+        server.client.put("/v1/streams/s", json={"model": "m"})
+        head = f"POST /v1/streams/s/observations HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
+        connection.sendall(head.encode() + body[:9])
+        server.client.get("/health/ready")
+        server.process.terminate()
+        wait_until(lambda: "Waiting for connections" in server.log.read_text())
+        connection.sendall(body[9:])
+        assert connection.recv(4096).startswith(b"HTTP/1.1 200")
+        assert server.process.wait(30) == 0
+
+
+def start_proxy(stack, folder, replicas):
+    nginx, port = need(shutil.which("nginx") or shutil.which("/usr/sbin/nginx"), "nginx"), free_port()
+    site = (ROOT / "deploy/nginx.conf").read_text().replace("listen 8080", f"listen 127.0.0.1:{port}")
+    for number, replica in enumerate(replicas, 1):
+        site = site.replace(f"replica-{number}:8000", f"127.0.0.1:{replica.port}")
+    paths = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    (folder / "nginx.conf").write_text(
+        f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {paths} {site} }}"
+    )
+    process = stack.enter_context(subprocess.Popen([nginx, "-p", folder, "-c", "nginx.conf", "-e", "errors"]))
+    stack.callback(process.terminate)
+    wait_until((folder / "pid").exists)
+    return f"http://127.0.0.1:{port}"
+
+
+def test_two_replicas_behind_the_proxy_give_the_verdicts_of_one_batch(tmp_path, postgres):
+    settings = {"FAULTLENS_DATABASE_URL": postgres.new_database(), "FAULTLENS_API_KEY": "key"}
+    rows = stamped(pl.concat([noise(20, 1), noise(25, 2, a=1.5)]))
+    with ExitStack() as stack:
+        replicas = [stack.enter_context(serving(tmp_path / name, **settings)) for name in "ab"]
+        client = stack.enter_context(
+            httpx.Client(
+                base_url=start_proxy(stack, tmp_path, replicas),
+                headers={"X-API-Key": "key"},
+                timeout=120,
+                trust_env=False,
+            )
+        )
+        post(client, "/v1/models/m/fit", stamped(noise(300)), id="id", time="time", chart=["t2", "mewma"])
+        client.put("/v1/streams/s", json={"model": "m"}).raise_for_status()
+        for number, row in enumerate(rows.iter_slices(1)):
+            if number == 30:
+                replicas[0].process.terminate()
+                replicas[0].process.wait()
+            post(client, "/v1/streams/s/observations", row)
+        stored = every_item(client, "/v1/streams/s/observations")
+        assert_same(as_scored({"verdicts": stored}), post(client, "/v1/models/m/score", rows)["verdicts"])
+        assert len(every_item(client, "/v1/alarms")) == 1
+        assert replicas[0].log.read_text().count("/observations") >= 10
