@@ -8,24 +8,38 @@ import { FONT, inPlot, paintBehind, paintOver, palette } from "./paint.js";
 import { PAPER_WIDTH, onPaper } from "./paper.js";
 import { evenTicks, verticalScale, wantsLog } from "./scale.js";
 
-const PAPER_HEIGHT = 150;
+const PAPER_SHRINK = 0.8;
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const tickText = (value) => (Math.abs(value) >= 1e4 && Math.abs(value) < 1e15 ? compact.format(value) : number(value, 3));
 
+// Rows that came in one request and have no time column all share one time.
+const spansTime = (points) => points.some(({ time }) => time && time !== points[0].time);
+
+/** The line's corners, as uPlot's columns. Its empty ends keep the axes in place when there are few points or none. */
+function lineData(points, [left, right], scale) {
+  const corners = points
+    .filter((point) => !point.excluded)
+    .flatMap(({ x, value, afterGap }) => [...(afterGap ? [[x - 0.5, null]] : []), [x, scale.to(value)]]);
+  return [
+    [left, ...corners.map(([x]) => x), right],
+    [null, ...corners.map(([, y]) => y), null],
+  ];
+}
+
 /** Each tick's number, over the time of the point nearest to it. */
 function horizontalLabels(points, ticks) {
+  if (!spansTime(points)) return ticks.map(count);
   const times = points.filter((point) => point.time);
-  if (!times.length) return ticks.map(count);
   const oneDay = dateTime(times[0].time).slice(0, 10) === dateTime(times.at(-1).time).slice(0, 10);
   return ticks.map((tick) => `${count(tick)}\n${dateTime(nearestTo(times, tick).time).slice(...(oneDay ? [11] : [5, 16]))}`);
 }
 
 /**
  * `show` takes {points, range: [first, last], height, picked, log, alarms, versions, gaps}. A point is
- * {x, value, limit, signal} and may have `lowest`, `time` and `excluded`. `describe` names a point.
+ * {x, value, limit, signal} and may have `lowest`, `time`, `excluded` and `afterGap`. `describe` names a point.
  */
 export function controlChart({ title, describe, onPick, onZoom, signal }) {
-  let view = { points: [], range: [0, 1] };
+  let view = { points: [], range: [0, 1], height: 0 };
   let [plot, scale, colours, cursor] = [];
   const limitText = h("span.muted");
   const readout = h("span.readout", { "aria-hidden": true });
@@ -37,7 +51,7 @@ export function controlChart({ title, describe, onPick, onZoom, signal }) {
   const y = (value) => plot.valToPos(scale.to(value), "y");
   const edges = () => [view.range[0] - 0.5, view.range[1] + 0.5];
   const size = () =>
-    onPaper() ? { width: PAPER_WIDTH, height: PAPER_HEIGHT } : { width: area.clientWidth, height: view.height ?? 260 };
+    onPaper() ? { width: PAPER_WIDTH, height: PAPER_SHRINK * view.height } : { width: area.clientWidth, height: view.height };
 
   function point(target) {
     cursor = target?.x;
@@ -77,7 +91,7 @@ export function controlChart({ title, describe, onPick, onZoom, signal }) {
       axes: [
         {
           ...axis,
-          size: () => (view.points.some((point) => point.time) ? 38 : 22),
+          size: () => (spansTime(view.points) ? 38 : 22),
           splits: () => evenTicks(edges(), Math.max(size().width / 105, 2), 1),
           values: (_, ticks) => horizontalLabels(view.points, ticks),
         },
@@ -88,7 +102,7 @@ export function controlChart({ title, describe, onPick, onZoom, signal }) {
           values: (_, ticks) => ticks.map((tick) => tickText(scale.from(tick))),
         },
       ],
-      series: [{}, { stroke: () => colours.line, width: 1.25, spanGaps: true, points: { show: false } }],
+      series: [{}, { stroke: () => colours.line, width: 1.25, points: { show: false } }],
       hooks: {
         drawAxes: [painter(paintBehind)],
         draw: [painter(paintOver), () => cursor != null && point(controls.current())],
@@ -110,11 +124,7 @@ export function controlChart({ title, describe, onPick, onZoom, signal }) {
     scale = verticalScale(points, log);
     const limit = points.findLast((point) => !point.excluded)?.limit;
     fill(limitText, limit == null ? "no values here" : `limit ${number(limit)}`, scale.ticks && " · log scale");
-    // The two empty ends keep uPlot's axes in place when there are few points or none.
-    const data = [
-      [edges()[0], ...points.map((point) => point.x), edges()[1]],
-      [null, ...points.map((point) => (point.excluded ? null : scale.to(point.value))), null],
-    ];
+    const data = lineData(points, edges(), scale);
     if (!plot) return create(data);
     if (wanted.width !== plot.width || wanted.height !== plot.height) plot.setSize(wanted);
     plot.setData(data);
@@ -135,7 +145,7 @@ export function controlChart({ title, describe, onPick, onZoom, signal }) {
     show(next) {
       view = next;
       Object.assign(area, { ariaValueMin: view.range[0], ariaValueMax: view.range[1] });
-      area.style.minHeight = `${view.height ?? 260}px`;
+      area.style.minHeight = `${view.height}px`;
       draw();
     },
   };

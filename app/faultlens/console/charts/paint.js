@@ -1,7 +1,10 @@
 // What a control chart draws besides its line: episodes, versions, the limit and the marked points.
 
-const TOKENS = ["line", "signal", "limit", "episode", "onset", "grid", "muted", "text", "panel"];
+const TOKENS = ["line", "signal", "limit", "episode", "onset", "grid", "muted", "text", "edge"];
 export const FONT = `11px ${getComputedStyle(document.documentElement).getPropertyValue("--font")}`;
+
+// The onsets of resolved alarms recede, or a long history would be all onsets.
+const isPast = (state) => state === "resolved";
 
 export function palette() {
   const style = getComputedStyle(document.documentElement);
@@ -43,7 +46,7 @@ export function paintBehind(ctx, { width, height }, { x, y, colours }, { points,
   };
   const span = (first, last) => [within(first - 0.5), Math.max(within(last + 0.5) - within(first - 0.5), 1)];
 
-  for (const { id, first_sequence: first, last_sequence: last, onset } of alarms) {
+  for (const { id, state, first_sequence: first, last_sequence: last, onset } of alarms) {
     if (id != null && x(last + 0.5) > 0 && x(first - 0.5) < width) {
       const [left, size] = span(first, last);
       ctx.fillStyle = colours.episode;
@@ -51,21 +54,24 @@ export function paintBehind(ctx, { width, height }, { x, y, colours }, { points,
     }
     if (onset && x(onset.interval[1] + 0.5) > 0 && x(onset.interval[0] - 0.5) < width) {
       const [left, size] = span(...onset.interval);
-      Object.assign(ctx, { fillStyle: colours.onset, globalAlpha: 0.2 });
-      ctx.fillRect(left, 0, size, height);
-      ctx.globalAlpha = 1;
-      stroke(ctx, colours.onset, [[left, 5], [left, 0], [left + size, 0], [left + size, 5]], [], 1.5);
-      if (visible(onset.index)) stroke(ctx, colours.onset, [[x(onset.index), 0], [x(onset.index), height]], [], 1.25);
+      const [colour, at] = [isPast(state) ? colours.edge : colours.onset, x(onset.index)];
+      if (!isPast(state)) {
+        Object.assign(ctx, { fillStyle: colour, globalAlpha: 0.12 });
+        ctx.fillRect(left, 0, size, height);
+        ctx.globalAlpha = 1;
+      }
+      stroke(ctx, colour, [[left, 4], [left, 0], [left + size, 0], [left + size, 4]], [], isPast(state) ? 1 : 1.5);
+      if (visible(onset.index)) stroke(ctx, colour, [[at, 0], [at, isPast(state) ? 10 : height]], [], 1.25);
     }
   }
-  // Captions that would collide are dropped, so the rarer and the newer come first.
+  // Captions that would collide are dropped, so those that matter most come first.
   for (const { sequence, label } of versions.filter(({ sequence }) => x(sequence - 0.5) > 1)) {
     const at = Math.round(x(sequence - 0.5)) + 0.5;
     stroke(ctx, colours.muted, [[at, -3], [at, height]], [2, 3]);
     caption(label, at, colours.muted);
   }
-  for (const { id, first_sequence: first, onset } of alarms.toSorted((a, b) => b.signals - a.signals)) {
-    const dated = onset && visible(onset.index);
+  for (const { id, state, first_sequence: first, onset } of alarms.toSorted((a, b) => isPast(a.state) - isPast(b.state) || b.signals - a.signals)) {
+    const dated = onset && !isPast(state) && visible(onset.index);
     const text = id == null ? "Onset" : `Alarm ${id}${dated ? " onset" : ""}`;
     if (dated || visible(first)) caption(text, within(dated ? onset.index : first), dated ? colours.onset : colours.muted);
   }

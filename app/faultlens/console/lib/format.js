@@ -32,10 +32,17 @@ export function measured(value, sd) {
   return number(value, Math.min(Math.max(needed, 3), 12));
 }
 
-export const percent = (share, decimals = 1) => (share == null ? NONE : `${+(100 * share).toFixed(decimals)}%`);
+export function percent(share, decimals = 1) {
+  if (share == null) return NONE;
+  // Only all is 100%.
+  const most = share < 1 ? 100 - 10 ** -decimals : 100;
+  return `${+Math.min(100 * share, most).toFixed(decimals)}%`;
+}
 
 /** Like the service's summaries, it never claims certainty. */
 export const chance = (share) => (share != null && share < 0.005 ? "<1%" : percent(share && Math.min(share, 0.99), 0));
+
+export const interval = ({ interval: ends }) => `90% interval ${[...new Set(ends)].map(count).join("–")}`;
 
 export function bytes(size) {
   const power = Math.min(Math.floor(Math.log10(size || 1) / 3), 3);

@@ -4,10 +4,10 @@ import { bands } from "../charts/bands.js";
 import { printPage } from "../charts/paper.js";
 import { describeVerdict, streamView } from "../charts/series.js";
 import { chartStack } from "../charts/stack.js";
-import { all, get, path } from "../lib/api.js";
+import { get, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { savePages } from "../lib/download.js";
-import { chartName, count, dateTime, number, timeZone } from "../lib/format.js";
+import { chartName, count, dateTime, interval, number, timeZone } from "../lib/format.js";
 import { go, links } from "../lib/links.js";
 import { baselineOf, modelVersion } from "../lib/models.js";
 import { newest, poll } from "../lib/poll.js";
@@ -29,7 +29,7 @@ const summary = ({ onset, peak, signals, first_sequence: first, last_sequence: l
   figures(
     ["Opened", dateTime(opened), ended ? `ended ${dateTime(ended)}` : "still signalling"],
     onset
-      ? [`Onset (change of ${onset.kind})`, `#${count(onset.index)}`, `90% within ${onset.interval.map(count).join(" to ")}`]
+      ? [`Onset (change of ${onset.kind})`, `#${count(onset.index)}`, interval(onset)]
       : ["Onset", "–", "no lasting change found"],
     ["Signals", count(signals), `#${count(first)} to #${count(last)}`],
     [`Peak ${chartName(peak.chart)}`, number(peak.value), `limit ${number(peak.limit)}`],
@@ -52,17 +52,18 @@ function record(alarm) {
 }
 
 /** The peak's chart, and the one that signalled most besides. */
-function telling({ series, ...view }, peak) {
+function telling({ series, ...view }, alarm) {
+  const { peak } = alarm;
   const signals = ([name, points]) => (name === peak.chart ? Infinity : points.filter((point) => point.signal).length);
   const ranked = [...series].sort((a, b) => signals(b) - signals(a)).filter(signals);
-  return { ...view, series: new Map(ranked.slice(0, MOST_CHARTS)), height: ranked.length > 1 ? 180 : 240 };
+  return { ...view, alarms: [{ ...alarm, state: null }], series: new Map(ranked.slice(0, MOST_CHARTS)), height: ranked.length > 1 ? 180 : 240 };
 }
 
 export async function alarmPage({ signal }, id) {
   let alarm = await get(path`alarms/${id}`, {}, signal);
   const route = path`streams/${alarm.stream}`;
   const [stream, model] = await Promise.all([
-    all("streams", {}, signal).then((streams) => streams.find(({ name }) => name === alarm.stream)),
+    get(route, {}, signal),
     modelVersion(alarm.model, alarm.version).catch(unlessRefused),
   ]);
   const [head, moved, trends, diagnosis, log] = Array.from({ length: 5 }, () => h("div.stack"));
@@ -95,7 +96,7 @@ export async function alarmPage({ signal }, id) {
       summary(alarm),
     );
     chartCard.hidden = !series?.points.length;
-    if (series) charts.show(telling(streamView(series), alarm.peak));
+    if (series) charts.show(telling(streamView(series), alarm));
     const variables = alarm.variables.slice(0, MOST_VARIABLES);
     update(moved, variables.length ? contributions(variables) : h("p.muted", "No single variable stands out."));
     const trended = variables.filter(({ kind }) => kind !== "category").slice(0, MOST_TRENDS);

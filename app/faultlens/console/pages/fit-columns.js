@@ -16,6 +16,7 @@ const ROLES = [
   ["setting", "Machine setting"],
   ["ignored", "Ignore"],
 ];
+const UNWANTED = ["ignored on request", "not in `variables`"];
 const SINGLE = ["id", "time", "run", "subgroup", "by"];
 
 export function columnRoles(changed) {
@@ -62,7 +63,7 @@ export function columnRoles(changed) {
   /** A refit starts from the roles of the model that it follows. */
   function inherit({ roles, variables, settings, ignored }) {
     const wanted = [
-      ...ignored.filter(({ reason }) => reason === "ignored on request").map(({ name }) => [name, "ignored"]),
+      ...ignored.filter(({ reason }) => UNWANTED.includes(reason)).map(({ name }) => [name, "ignored"]),
       ...variables.map(({ name, kind }) => [name, kind === "numeric" ? "variable" : "category"]),
       ...settings.map(({ name }) => [name, "setting"]),
       ...SINGLE.map((role) => [roles[role], role]),

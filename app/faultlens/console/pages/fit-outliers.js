@@ -30,6 +30,10 @@ export function phaseOne(changed, signal) {
     const fitted = points
       .filter(({ row, value }) => value != null && !excluded.has(row))
       .map(({ row, id, value, limit, outlier }) => ({ x: row, id, value, limit, signal: outlier, recipe }));
+    // No line across the stretches when other recipes ran.
+    const steps = fitted.map((point, at) => point.x - (fitted[at - 1] ?? point).x);
+    const usual = steps.toSorted((a, b) => a - b)[steps.length >> 1];
+    if (recipe != null) fitted.forEach((point, at) => (point.afterGap = steps[at] > 8 * usual));
     return [title, [...fitted, ...[...excluded.values()].filter((point) => point.recipe === recipe)].sort((a, b) => a.x - b.x)];
   }
 
@@ -37,6 +41,7 @@ export function phaseOne(changed, signal) {
     const series = new Map(charts.map(pointsOf));
     const points = [...series.values()].flat();
     stack.node.hidden = !points.length;
+    list.hidden = !points.length && !excluded.size;
     update(none, !points.length && empty("No chart yet", "It appears once the rows can be fitted."));
     if (points.length) stack.show({ series, range: [0, points.reduce((last, { x }) => Math.max(last, x), 0)] });
     const outliers = points.filter((point) => point.signal && !point.excluded);

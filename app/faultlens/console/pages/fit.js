@@ -21,13 +21,13 @@ const SETTLE = 250;
 
 const nameFrom = (file) => file.name.replace(/\..*/, "").replace(/[^A-Za-z0-9_]+/g, "-").replace(/^[-_]+|-+$/g, "").slice(0, 100);
 
-const chartOptions = (alpha) =>
+const chartOptions = ({ alpha, roles } = {}) =>
   fields(
     field("False-alarm rate (alpha)", input("alpha", { type: "number", step: "any", min: 0, max: 1, value: alpha ?? 0.0027 })),
     field("Chart", select({ name: "chart" }, CHARTS)),
     field("Limit method", select({ name: "limit_method" }, LIMIT_METHODS)),
     field("Leave out outliers", select({ name: "robust" }, [["", "If clearly apart"], ["true", "Always"], ["false", "Never"]])),
-    field("Rows in a subgroup", input("subgroup_size", { type: "number", min: 2, placeholder: "None" })),
+    field("Rows in a subgroup", input("subgroup_size", { type: "number", min: 2, value: roles?.subgroup_size, placeholder: "None" })),
   );
 
 const STEPS = [
@@ -40,7 +40,7 @@ export async function fitPage({ signal, query }, { first } = {}) {
   if (!can("operate")) return [heading({ title: "Fit a model" }), empty("This key can only read", "Fitting needs the role operate.")];
   const models = await all("models", {}, signal);
   const refitted = models.find(({ name }) => name === query.name);
-  const [reading, charting, name] = [readingOptions(), chartOptions(refitted?.alpha), nameInput(query.name)];
+  const [reading, charting, name] = [readingOptions(), chartOptions(refitted), nameInput(query.name)];
   const [outcome, taken] = [h("div.stack"), h("div")];
   const job = task(signal);
   const columns = columnRoles(changed);
@@ -110,7 +110,7 @@ export async function fitPage({ signal, query }, { first } = {}) {
     outliers.node,
     card("4. Fit", optionsSlot, outcome, form("Fit the model", "Fitting", [fields(field("Model name", name)), taken], fit)),
   );
-  const intro = h("ol.steps", { hidden: !first }, STEPS.map(([title, text]) => h("li", h("strong", title), h("p.muted", text))));
+  const intro = h("ol.steps", { hidden: !!refitted }, STEPS.map(([title, text]) => h("li", h("strong", title), h("p.muted", text))));
   reading.onchange = () => changed(fileCard);
   charting.onchange = () => changed(optionsSlot);
   name.oninput = warnOfName;

@@ -12,7 +12,7 @@ import { button, card, cardWith, empty, figures, fold, notice, table, warnings }
 import { retraining } from "../parts/versions.js";
 
 const METHODS = ["auto", "cart", "cascade", "dynamic", "per_parameter"];
-const RULES_AT_ONCE = 10;
+const RULES_AT_ONCE = 6;
 
 /** A form that posts a file of labelled rows to `action`. */
 function labelledRows({ name, version, active }, action, { title, verb, working, more, done }) {
@@ -59,6 +59,10 @@ function evaluation({ detection, diagnosis, by_fault: faults, warnings: notices 
 
 function ruleList({ rules }) {
   const list = h("div.stack");
+  // Each fault's surest rule comes before any fault's second, so the first few show the variety.
+  const seen = new Map();
+  const turns = new Map(rules.map((rule) => [rule, seen.set(rule.label, (seen.get(rule.label) ?? 0) + 1).get(rule.label)]));
+  rules.sort((a, b) => turns.get(a) - turns.get(b) || a.label.split("+").length - b.label.split("+").length);
   let [chosen, shown] = ["", RULES_AT_ONCE];
   const sentence = ({ label, conditions, probability }) =>
     h(

@@ -4,7 +4,7 @@ import { clampRange, describeVerdict, verdictView } from "../charts/series.js";
 import { chartStack } from "../charts/stack.js";
 import { path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { count, dateTime, plural } from "../lib/format.js";
+import { count, dateTime, interval, plural } from "../lib/format.js";
 import { update } from "../lib/update.js";
 import { button, empty, notice, segments, table, warnings } from "../parts/layout.js";
 import { status } from "../parts/status.js";
@@ -26,7 +26,7 @@ export function scoredFile(verdicts, { model, upload, download, signal }) {
     const { onset, warnings: notices } = await post(path`models/${model.name}/onset`, { ...progress, ...upload });
     set({ onset });
     if (!onset) return [notice("info", "No lasting change was found."), warnings(notices)];
-    const where = `#${count(onset.index)}${onset.time ? ` (${dateTime(onset.time)})` : ""}, with 90% within ${onset.interval.map(count).join(" to ")}`;
+    const where = `#${count(onset.index)}${onset.time ? ` (${dateTime(onset.time)})` : ""}, ${interval(onset)}`;
     return [notice("info", `The ${onset.kind} of ${onset.variables.join(", ") || "the process"} changed at ${where}.`), warnings(notices)];
   }
 

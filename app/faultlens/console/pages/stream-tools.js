@@ -48,7 +48,7 @@ function refitting(current, range) {
 
 /** `current` gives the stream as last read, and `range` the charts' start and end. */
 export async function streamTools(current, { signal, refresh, range }) {
-  if (!can("operate")) return null;
+  if (!can("operate") || current().archived) return null;
   const { name, verdicts } = current();
   const send = fold("Send rows", sending(name, refresh));
   send.open = !verdicts;

@@ -1,6 +1,5 @@
 // A stream's live page.
 
-import { wantsLog } from "../charts/scale.js";
 import { clampRange, describeVerdict, streamView } from "../charts/series.js";
 import { chartStack } from "../charts/stack.js";
 import { get, path } from "../lib/api.js";
@@ -11,14 +10,15 @@ import { links, remember } from "../lib/links.js";
 import { newest, poll } from "../lib/poll.js";
 import { update } from "../lib/update.js";
 import { alarmTable } from "../parts/alarm-table.js";
-import { checkbox } from "../parts/forms.js";
-import { button, cardWith, empty, figures, heading, notice, segments, simulated, since } from "../parts/layout.js";
+import { select } from "../parts/forms.js";
+import { button, cardWith, empty, figures, heading, notice, segments, simulated, since, tag } from "../parts/layout.js";
 import { status } from "../parts/status.js";
 import { task } from "../parts/task.js";
 import { pointPanel } from "./stream-point.js";
 import { streamTools } from "./stream-tools.js";
 
 const SPANS = [[100, "100"], [500, "500"], [5000, "5,000"], ["all", "All"]];
+const SCALES = [["auto", "Auto scale"], ["linear", "Linear"], ["log", "Log"]];
 const USUAL_SPAN = 500;
 const MOST_ALARMS = 10;
 const whole = (text) => (/^\d+$/.test(text) ? Number(text) : null);
@@ -47,7 +47,8 @@ export async function streamPage({ signal, query }, name) {
   let span = query.last === "all" ? "all" : whole(query.last) || USUAL_SPAN;
   let fixed = whole(query.from) != null && whole(query.to) != null ? [whole(query.from), whole(query.to)] : null;
   let picked = whole(query.at);
-  let [stream, series, episodes, log, loadedFor] = [];
+  let [stream, series, episodes, loadedFor] = [];
+  let scale = "auto";
 
   function rangeAmong(total) {
     if (fixed) return clampRange(...fixed, total);
@@ -57,7 +58,7 @@ export async function streamPage({ signal, query }, name) {
   async function load() {
     const [now, { items }] = await Promise.all([get(route, {}, signal), get("alarms", { stream: name, limit: MOST_ALARMS }, signal)]);
     const [first, last] = rangeAmong(now.verdicts);
-    const wanted = [first, last, now.verdicts].join();
+    const wanted = [first, last, now.verdicts, now.open_alarms, now.acknowledged_alarms].join();
     const fresh = wanted === loadedFor || !now.verdicts ? series : await get(`${route}/series`, { start: first, end: last + 1 }, signal);
     return [now, items, fresh, wanted];
   }
@@ -72,7 +73,7 @@ export async function streamPage({ signal, query }, name) {
   async function draw() {
     update(
       head,
-      heading({ title: name, parent: ["Streams", "#/"], marks: [status(stream.status), simulated(stream)], text: stream.description }),
+      heading({ title: name, parent: ["Streams", "#/"], marks: [status(stream.status), simulated(stream), stream.archived && tag("Archived")], text: stream.description }),
       summary(stream),
     );
     alarms.show(episodes);
@@ -82,7 +83,7 @@ export async function streamPage({ signal, query }, name) {
     if (!series) return;
     const view = streamView(series);
     const [sequence, why] = shownPoint();
-    charts.show({ ...view, log, picked: sequence });
+    charts.show({ ...view, log: { log: true, linear: false }[scale], picked: sequence });
     update(toolbar, tools(view));
     await panel.show(sequence, why, picked != null && (() => change(() => (picked = null))));
   }
@@ -105,14 +106,14 @@ export async function streamPage({ signal, query }, name) {
 
   const zoom = (from, to) => change(() => (fixed = clampRange(from, to, stream.verdicts)));
 
-  function tools({ range: [first, last], series: drawn }) {
+  function tools({ range: [first, last] }) {
     const size = last - first + 1;
     const move = (text, label, from, to) => button(text, () => zoom(first + from * size, last + to * size), null, { "aria-label": label, title: label });
     const save = (progress) => savePages(`${route}/observations`, { start: first, end: last + 1, order: "sequence" }, `${name}-${first}-${last}`, progress);
     return [
       segments("Latest verdicts to show", SPANS, fixed ? null : span, (chosen) => change(() => ([span, fixed] = [chosen, null]))),
       h("div.segments", move("‹", "Earlier", -0.5, -0.5), move("−", "Zoom out", -0.5, 0.5), move("+", "Zoom in", 0.25, -0.25), move("›", "Later", 0.5, 0.5)),
-      checkbox("Log", { checked: log ?? [...drawn.values()].some(wantsLog), onchange: (event) => change(() => (log = event.target.checked)) }),
+      select({ "aria-label": "Scale", onchange: (event) => change(() => (scale = event.target.value)) }, SCALES, scale),
       h("small.grow", `${fixed ? "Held at" : "Live:"} #${count(first)} to #${count(last)}`, series.step > 1 && `, ${plural(series.step, "verdict")} a point`),
       button("Download CSV", () => download.once("Downloading", save), "small"),
     ];
@@ -137,7 +138,7 @@ export async function streamPage({ signal, query }, name) {
     "div.split",
     h("section.card", { "aria-label": "Charts" }, toolbar, trouble, download.node, charts.node),
     panel.node,
-    cardWith("Alarms", h("a", { href: links.alarms({ stream: name, state: "all" }) }, "All of this stream's"), alarms.node),
+    cardWith("Alarms", h("a", { href: links.alarms({ stream: name, state: "all" }) }, "See all"), alarms.node),
   );
   await refresh();
   poll(refresh, signal);

@@ -2,7 +2,7 @@
 
 import { path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { count, dateTime, faultName, plural } from "../lib/format.js";
+import { count, dateTime, faultName, interval, plural } from "../lib/format.js";
 import { links } from "../lib/links.js";
 import { can } from "../lib/session.js";
 import { update } from "../lib/update.js";
@@ -58,7 +58,7 @@ export function alarmTable({ refresh, none, onShow }) {
         (alarm) => [h("div", dateTime(alarm.opened_at)), h("small", plural(alarm.signals, "signal"), !alarm.ended_at && h("strong", ", ongoing"))],
         "nowrap",
       ],
-      ["Onset", ({ onset }) => (onset ? [h("div", `#${count(onset.index)}`), h("small", onset.interval.map(count).join(" to "))] : "–"), "nowrap optional"],
+      ["Onset", ({ onset }) => (onset ? [h("div", `#${count(onset.index)}`), h("small", interval(onset))] : "–"), "nowrap optional"],
       [h("span.unseen", "Actions"), (alarm) => actions(alarm, () => onShow(alarm)), "end"],
     ];
     draw = () => update(node, alarms.length ? table("Alarms", columns, alarms, { key: ({ id }) => id }) : none());

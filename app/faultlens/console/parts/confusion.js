@@ -13,7 +13,9 @@ function matrix(cells, actual) {
   const named = cells.map(({ predicted }) => predicted);
   const others = inOrder(named.filter((label) => label != null && !actual.includes(label)));
   const columns = [...actual, ...others, ...(named.includes(null) ? [null] : [])];
-  const numberOf = (label) => (label == null ? "?" : columns.indexOf(label) + 1);
+  // Labels such as fault codes head their own columns; numbering them would give each two numbers.
+  const short = columns.every((label) => (label?.length ?? 0) <= 3);
+  const numberOf = (label) => (label == null ? "?" : short ? label : columns.indexOf(label) + 1);
   const row = (label) => {
     const own = cells.filter((cell) => cell.actual === label);
     const cell = (predicted) => {
@@ -23,8 +25,8 @@ function matrix(cells, actual) {
       return h("td", { class: predicted === label ? "diagonal right" : "wrong", title, style: { "--share": rows / total(own) } }, rows);
     };
     const right = total(own.filter((cell) => cell.predicted === label)) / total(own);
-    const header = h("th", { scope: "row", title: faultName(label) }, h("span.muted", numberOf(label)), faultName(label));
-    return h("tr", header, columns.map(cell), h("td.number", percent(right, 0)));
+    const header = h("th", { scope: "row", title: faultName(label) }, !short && h("span.muted", numberOf(label)), faultName(label));
+    return h("tr", header, columns.map(cell), h("td.number", percent(right)));
   };
   const headers = columns.map((label) => h("th", { scope: "col", title: faultName(label), "aria-label": faultName(label) }, numberOf(label)));
   return [
@@ -42,7 +44,7 @@ function matrix(cells, actual) {
       "small",
       "The outlined diagonal is right; every other count is a mistake.",
       named.includes(null) && " ? is an unknown fault.",
-      others.map((label) => ` ${numberOf(label)} is ${faultName(label)}.`),
+      !short && others.map((label) => ` ${numberOf(label)} is ${faultName(label)}.`),
     ),
   ];
 }
@@ -56,8 +58,9 @@ export function confusion(cells) {
     ["Named as", (cell) => faultName(cell.predicted), "name"],
     ["Rows", (cell) => count(cell.rows), "number"],
   ];
-  return [
-    fits ? matrix(cells, actual) : h("p.muted", `${actual.length} faults are too many for a matrix.`),
-    mistakes.length > 0 && [h("h3", "Commonest mistakes"), table("Commonest mistakes", columns, mistakes.slice(0, fits ? 5 : 30))],
-  ];
+  return h(
+    "div.confusion",
+    h("div.stack.tight", fits ? matrix(cells, actual) : h("p.muted", `${actual.length} faults are too many for a matrix.`)),
+    mistakes.length > 0 && h("div.mistakes", h("h3", "Commonest mistakes"), table("Commonest mistakes", columns, mistakes.slice(0, fits ? 5 : 30))),
+  );
 }

@@ -32,6 +32,6 @@ export function contributions(items) {
       items,
       { rowClass: (item) => (isFlagged(item) ? "flagged" : null) },
     ),
-    !ofAlarm && h("small", "d is a variable's part in the statistic. Solid bars are flagged."),
+    h("small.block", "High and low are against what the other variables predict.", !ofAlarm && " Solid bars are flagged."),
   );
 }

@@ -14,7 +14,10 @@ function signOut() {
 }
 
 async function tryKey(key) {
-  const { name, role } = await call("GET", "whoami", { key });
+  const { name, role } = await call("GET", "whoami", { key }).catch((error) => {
+    if (error.status !== 401) throw error;
+    return {};
+  });
   if (!role) return false;
   Object.assign(session, { key, name, role });
   fill(document.getElementById("who"), key && [h("span", name), tag(role), button("Sign out", signOut, "small")]);

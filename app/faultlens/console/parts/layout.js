@@ -40,7 +40,7 @@ export const empty = (title, text, ...actions) =>
 export const notice = (kind, ...content) =>
   h("div.notice", { class: kind, role: kind === "error" ? "alert" : null }, icon(kind), h("div", content));
 
-export const warnings = (list) => list.map(({ detail }) => notice("warning", detail));
+export const warnings = (list) => list.length > 0 && notice("warning", h("ul.stack.tight", list.map(({ detail }) => h("li", detail))));
 
 /** Headline figures, each as [label, value, remark]. */
 export const figures = (...items) =>
