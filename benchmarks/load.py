@@ -3,10 +3,7 @@
 import json
 import socket
 import subprocess
-import sys
 import tempfile
-import time
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,7 +35,7 @@ class Load(NamedTuple):
     p99_ms: float
 
 
-def load(url, bodies, headers=None, connections=16, seconds=5):
+def load(url, bodies, headers=None, connections=16, seconds=5, warm_up=3):
     """The bodies are sent in turn, so that no answer can come from a cache."""
     with tempfile.TemporaryDirectory() as folder:
         for number, body in enumerate(bodies):
@@ -47,7 +44,7 @@ def load(url, bodies, headers=None, connections=16, seconds=5):
         sent = {"Content-Type": "application/json"} | (headers or {})
         command = [*LOAD_CORE, "wrk", "-t1", f"-c{connections}", "--timeout", "60s", "-s", f"{folder}/script.lua"]
         command += [f"-H{name}: {value}" for name, value in sent.items()]
-        for duration in (4, seconds):  # the first run warms the server up
+        for duration in filter(None, (warm_up, seconds)):
             output = subprocess.check_output([*command, f"-d{duration}s", url, "--", folder, str(len(bodies))])
     per_second, p99, errors = json.loads(output.splitlines()[-1])
     assert not errors, output.decode()
@@ -57,28 +54,3 @@ def load(url, bodies, headers=None, connections=16, seconds=5):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
-
-
-@contextmanager
-def peer(command, port, **options):
-    """Another server, on the server's core."""
-    process = subprocess.Popen([*SERVER_CORE, *map(str, command)], **options)
-    try:
-        deadline = time.monotonic() + 120
-        while True:
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", port)) == 0:
-                    break
-            assert process.poll() is None, command
-            assert time.monotonic() < deadline, command
-            time.sleep(0.1)
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        process.terminate()
-        process.wait()
-
-
-def uvicorn_peer(app, folder, parser):
-    port = free_port()
-    options = ["--app-dir", folder, "--port", port, "--http", parser, "--no-access-log", "--log-level", "warning"]
-    return peer([sys.executable, "-B", "-m", "uvicorn", app, *options], port)

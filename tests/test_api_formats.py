@@ -73,14 +73,18 @@ def test_every_kind_of_verdict_fits_the_schema(client):
         ("application/vnd.apache.arrow.file", pl.read_ipc),
     ],
 )
-def test_flat_answers_agree_with_json(client, accept, read):
-    response = client.post(SCORE, content=MIXED.write_csv(), params={"id": "lot"}, headers={"Accept": accept})
+@pytest.mark.parametrize("copies", [1, 5], ids=["few rows", "many rows"])
+@pytest.mark.parametrize("summary", [False, True])
+def test_flat_answers_agree_with_json(client, accept, read, copies, summary):
+    rows = pl.concat([MIXED.with_columns(lot=pl.col("lot") + ' "a",\r\nb')] * copies)
+    options = {"id": "lot", "summary": summary}
+    response = client.post(SCORE, content=rows.write_json(), params=options, headers={"Accept": accept})
     assert response.headers["content-type"].split(";")[0] in accept
-    nested = post(client, SCORE, MIXED, explain="all", id="lot")["verdicts"]
+    nested = post(client, SCORE, rows.write_json(), explain="all", id="lot")["verdicts"]
     for line, verdict in zip(read(io.BytesIO(response.content)).to_dicts(), nested, strict=True):
         d = {entry["variable"]: entry["d"] for entry in verdict["contributions"]}
         assert line == {
-            **{name: verdict[name] for name in ("row", "id", "time", "status", "summary")},
+            **{name: verdict[name] for name in ("row", "id", "time", "status", *["summary"] * summary)},
             **{name: (verdict["diagnosis"] or {}).get(name) for name in ("known", "label", "probability")},
             **{f"d_{name}": d.get(name) for name in NORMAL.columns},
             "t2": verdict["charts"]["t2"]["value"],

@@ -53,7 +53,9 @@ def test_a_large_write_is_stored_once_and_downloads_as_a_flat_table(client, mode
     assert responses[0].text == responses[1].text
     assert [response.headers["Repeated-Rows"] for response in responses] == ["0", "1500"]
     scored = pl.read_csv(
-        io.BytesIO(client.post(f"{model}/score", content=rows.write_csv(), headers={"Accept": "text/csv"}).content)
+        io.BytesIO(
+            client.post(f"{model}/score?summary=true", content=rows.write_csv(), headers={"Accept": "text/csv"}).content
+        )
     )
     page = client.get(f"{stream}/observations?limit=1200", headers={"Accept": "text/csv"})
     rest = client.get(

@@ -1,7 +1,6 @@
 """The console, walked in Chromium. Every test also fails on a console error or a request to another host."""
 
 import csv
-import os
 import re
 import shutil
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ import polars as pl
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from checks import need
 from console_speed import spiked_stream, unmarked
 from faultlens import demo
 from harness import serving
@@ -48,8 +48,7 @@ def stream_with_alarm(client, name, names=("width", "gloss", "mass"), **settings
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium on the PATH")
+    chromium = need(shutil.which("chromium"), "chromium on the PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
 
@@ -63,23 +62,18 @@ def plant(browser, tmp_path_factory):
         assert "Traceback" not in running.log.read_text()
 
 
-def is_trouble(message):
-    asks_for_key = message.location["url"].endswith("/v1/whoami") and "status of 401" in message.text
-    return message.type in ("error", "warning") and not asks_for_key
-
-
 @contextmanager
-def watched(browser, server, refusals=0):
-    """A page. The browser logs each refused request, so a test says how many it provokes."""
+def watched(browser, server, refusals=()):
+    """A page. The browser logs each refused request, so a test lists the statuses it provokes."""
     with browser.new_context(base_url=server.url, viewport={"width": 1440, "height": 900}) as context:
         context.set_default_timeout(30_000)
         page, errors, requested = context.new_page(), [], []
-        page.on("console", lambda message: is_trouble(message) and errors.append(message.text))
+        page.on("console", lambda message: message.type in ("error", "warning") and errors.append(message.text))
         page.on("pageerror", lambda error: errors.append(str(error)))
         page.on("request", lambda request: requested.append(request.url))
         yield page
         expect(page.locator("#stale")).to_be_empty()
-    assert ["status of 422" in error for error in errors] == [True] * refusals, errors
+    assert [re.sub(r".*status of (\d+).*", r"\1", error) for error in errors] == list(map(str, refusals))
     assert all(url.startswith((server.url, f"blob:{server.url}")) for url in requested)
 
 
@@ -109,7 +103,7 @@ def downloaded(page):
 
 def test_from_a_file_to_a_verdict(browser, plant):
     phase_one = pl.concat([rows(40), rows(1, (0, 0, 7)), rows(19, seed=4)]).with_columns(oven=pl.Series([1, 2] * 30))
-    with watched(browser, plant, refusals=1) as page:
+    with watched(browser, plant, refusals=(401, 422)) as page:
         # With no models, the first screen is this page.
         sign_in(page, "fit" if plant.client.get("/v1/models").json()["items"] else "", "not-the-key")
         expect(page.get_by_role("dialog")).to_contain_text("does not accept")

@@ -160,5 +160,5 @@ def test_the_stored_tree_decides_as_scikit_learn_does():
 @pytest.mark.parametrize(("wins", "losses", "expected"), [(30, 2, True), (4, 0, False), (30, 22, False)])
 def test_another_method_must_be_clearly_better(wins, losses, expected):
     rows = np.arange(200)
-    holder, challenger = (Trial(right, None, None) for right in (rows >= wins, rows < 200 - losses))
+    holder, challenger = (Trial(right, None, None, None) for right in (rows >= wins, rows < 200 - losses))
     assert _clearly_better(challenger, holder) is expected

@@ -15,7 +15,9 @@ from faultlens.model.answering import Order, answer_each, answer_in_pieces
 from faultlens.model.bundle import Bundle
 from faultlens.model.file import pack, unpack
 from faultlens.model.options import ScoreOptions
+from faultlens.model.scoring import read
 from faultlens.monitoring.streams import list_streams
+from faultlens.store.storage import Storage
 from harness import fitted, table, trained, verdicts
 from lines import Line, as_scored
 from plants import Plant
@@ -90,11 +92,13 @@ def without_rows(found):
 
 
 @every_part
-def test_any_split_of_the_rows_gives_the_same_verdicts(part, storage):
+def test_any_split_of_the_rows_gives_the_same_verdicts(part, tmp_path):
     bundle, new, expected = reference(part)
-    random = np.random.default_rng(0)
+    random, storage = np.random.default_rng(0), Storage(f"sqlite:///{tmp_path}/streams.db")
+    storage.database.migrate()
     for cuts in (range(1, len(new)), *(np.unique(random.integers(1, len(new), 5)).tolist() for _ in range(2))):
         assert_same(without_rows(in_pieces(bundle, new, cuts, storage)), without_rows(expected))
+    storage.close()
 
 
 @every_part
@@ -147,9 +151,10 @@ def test_memory_never_crosses_a_run():
 def test_tables_that_share_a_pass_get_the_answers_they_would_get_alone(part, media_type):
     (bundle, new, _), options = reference(part), ScoreOptions(run="run", id="run")
     pieces = [new[start:end] for start, end in pairwise([0, 1, 7, 20, 30, 31, len(new)])]
-    intakes = [bundle.model.read(table(piece, options), options, {}) for piece in pieces]
-    order = Order("model", 1, options, media_type)
-    for intake, shared in zip(intakes, answer_each(bundle.model, intakes, order), strict=True):
-        alone = b"".join(answer_in_pieces(bundle.model, intake, order))
+    model, order = bundle.model, Order("model", 1, options, media_type)
+    parts = [read(model, table(piece, options), options).parts[0] for piece in pieces]
+    answers, _ = answer_each(model.report, model, [part.intake for part in parts], order)
+    for part, shared in zip(parts, answers, strict=True):
+        alone = b"".join(answer_in_pieces(model.report, [part], order)[0])
         parse = json.loads if "json" in media_type else lambda answer: pl.read_csv(answer).to_dicts()
         assert_same(parse(shared), parse(alone))

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -38,17 +39,21 @@ def test_try_it_out_succeeds_offline_with_every_example_and_a_file_from_disk(own
             with page.expect_response(
                 lambda r: "/v1/" in r.url or "/health/" in r.url or "/metrics" in r.url, timeout=120_000
             ) as waited:
-                block.get_by_role("button", name="Execute").click()
+                block.locator(".execute").click()
             assert waited.value.ok, waited.value.text()
             expect(block.locator(".live-responses-table .response .response-col_status")).to_contain_text("20")
 
-        for operation in operations:
-            if operation not in ("import_model", "archive_model") and "webhook" not in operation:
-                block = page.locator(f'.opblock[id$="-{operation}"]')
-                block.locator(".opblock-summary-control").click()
-                block.get_by_role("button", name="Try it out").click()
-                execute(block)
-        block = page.locator('.opblock[id$="-score"]')
+        def opened(operation):
+            block = page.locator(f'.opblock[id$="-{operation}"]')
+            block.locator(".opblock-summary-control").click()
+            return block
+
+        # A webhook would be sent to the example's address.
+        for operation in (name for name in operations if not re.search("import|archive|webhook", name)):
+            (block := opened(operation)).locator(".try-out__btn").click()
+            execute(block)
+            block.locator(".opblock-summary-control").click()  # every open block slows the page
+        block = opened("score")
         block.get_by_label("Request content type").select_option("text/csv")
         execute(block)
         block.get_by_label("Request content type").select_option("multipart/form-data")

@@ -1,5 +1,6 @@
 """The `faultlens` command. Imports are late, because every pool process loads this module."""
 
+import gc
 import json
 import os
 import time
@@ -94,6 +95,7 @@ def serve(
     ] = False,
 ) -> None:
     """Run the service."""
+    gc.disable()  # until the worker is built: importing makes no garbage, but sets off many collections
     from faultlens.api import server
     from faultlens.api.guard import is_loopback
     from faultlens.settings import Settings

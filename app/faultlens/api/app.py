@@ -1,5 +1,6 @@
 """Putting the application together."""
 
+import gc
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache, partial
@@ -68,4 +69,7 @@ def create_app() -> FastAPI:
 
 def create_worker() -> Front:
     """What one worker serves. `faultlens serve` has already prepared the database."""
-    return Front(create_app())
+    front = Front(create_app())
+    gc.freeze()  # a full collection would otherwise walk every library's objects, and stall requests for 0.1 s
+    gc.enable()
+    return front

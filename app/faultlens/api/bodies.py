@@ -4,53 +4,26 @@ import asyncio
 import os
 import re
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from functools import lru_cache
-from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from fastapi import HTTPException, Request, Response
 from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
+from faultlens.api.parcels import SPOOL_FROM, Body, no_room
 from faultlens.api.queries import explain_validation
-from faultlens.errors import BadInputError, TooLargeError, UnavailableError
+from faultlens.errors import BadInputError, TooLargeError
 from faultlens.tables.limits import check_bytes
-from faultlens.tables.options import ReadOptions
-from faultlens.tables.read import is_plain_text, read_table
-from faultlens.tables.table import Table
 from faultlens.tables.write import WRITERS
 
 JSON = "application/json"
-SMALL_BODY = 32 * 1024  # scored in a few milliseconds, so it may stay in the serving process
-_SPOOL_FROM = 4 * 2**20
+_CHUNK = 2**20
 _Fields = TypeVar("_Fields", bound=BaseModel)
-
-
-class Body(NamedTuple):
-    """A large body goes to the pool as a file, so that the serving process never holds it."""
-
-    content: bytes | Path
-    content_type: str
-
-    def read(self) -> bytes:
-        return self.content if isinstance(self.content, bytes) else self.content.read_bytes()
-
-    @property
-    def is_small(self) -> bool:
-        """Whether the serving process may do the work itself."""
-        content = self.content
-        return isinstance(content, bytes) and len(content) <= SMALL_BODY and is_plain_text(content, self.content_type)
-
-    @property
-    def is_empty(self) -> bool:
-        return isinstance(self.content, bytes) and not self.content.strip(b" \r\n{}[]")
-
-    def table(self, options: ReadOptions) -> Table:
-        return read_table(self.read(), self.content_type, options)
 
 
 def header(request: Request, name: bytes) -> str:
@@ -73,41 +46,34 @@ async def _next_chunk(request: Request) -> tuple[bytes, bool]:
 async def received(request: Request) -> AsyncIterator[Body]:
     check_bytes(int(header(request, b"content-length") or 0))
     content_type, chunks, size, more = header(request, b"content-type"), [], 0, True
-    while more and size < _SPOOL_FROM:
+    while more and size < _CHUNK:
         chunk, more = await _next_chunk(request)
         chunks.append(chunk)
         size += len(chunk)
-    if not more:
+    if size < SPOOL_FROM:
         yield Body(b"".join(chunks), content_type)
         return
-    with tempfile.TemporaryDirectory(prefix="faultlens-") as folder:
-        path = Path(folder, "body")
+    with ExitStack() as cleaning:
         try:
-            with path.open("wb") as file:
-                while chunks:
-                    await asyncio.to_thread(file.writelines, chunks)
+            handle, name = tempfile.mkstemp(prefix="faultlens-")
+            cleaning.callback(lambda: _remove(Path(name), size))
+            with os.fdopen(handle, "wb") as file:
+                file.writelines(chunks)
+                while more:
                     chunks.clear()
                     while more and len(chunks) < 16:
                         chunk, more = await _next_chunk(request)
                         chunks.append(chunk)
                         check_bytes(size := size + len(chunk))
+                    await asyncio.to_thread(file.writelines, chunks)
         except OSError as error:
-            raise UnavailableError(f"The body could not be kept in the temporary folder: {error.strerror}.") from None
-        yield Body(path, content_type)
+            raise no_room(error) from None
+        yield Body(Path(name), content_type)
 
 
-def spooled(pieces: Iterator[bytes]) -> bytes | Path:
-    """For a pool process to hand back its answer: a pipe slows down badly on large ones."""
-    start = b""
-    for piece in pieces:
-        start += piece
-        if len(start) >= _SPOOL_FROM:
-            with tempfile.NamedTemporaryFile(prefix="faultlens-", delete=False) as file, ExitStack() as on_failure:
-                on_failure.callback(os.unlink, file.name)
-                file.writelines(chain([start], pieces))
-                on_failure.pop_all()
-            return Path(file.name)
-    return start
+def _remove(path: Path, size: int) -> None:
+    """Freeing a large file's pages takes long enough to be felt by other requests."""
+    path.unlink() if size < 4 * _CHUNK else asyncio.get_running_loop().run_in_executor(None, path.unlink)
 
 
 class _SpooledResponse(Response):
@@ -119,12 +85,14 @@ class _SpooledResponse(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            with self._path.open("rb") as file:
+            # It has just been written, so it is read from memory.
+            with self._path.open("rb", buffering=0) as file:
                 await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-                while chunk := await asyncio.to_thread(file.read, 2**20):
+                while chunk := file.read(_CHUNK // 4):
+                    await asyncio.sleep(0)
                     await send({"type": "http.response.body", "body": chunk, "more_body": file.tell() < self._size})
         finally:
-            await asyncio.to_thread(self._path.unlink)
+            _remove(self._path, self._size)
 
 
 def respond(answer: bytes | Path, media_type: str, headers: dict[str, str] | None = None) -> Response:

@@ -3,7 +3,6 @@
 import hashlib
 import os
 from importlib.resources import files
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +13,7 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import Scope
 
-from faultlens.api.routing import new_router
+from faultlens.api.routing import needs, new_router
 from faultlens.tables.options import Options
 
 # Trusted Types make the browser refuse innerHTML and its like, so plant data cannot become markup.
@@ -50,11 +49,10 @@ class _Assets(StaticFiles):
 
 router = new_router("Console", prefix="")
 router.mount("/static/console", _Assets(packages=[("faultlens", "console")]))
-# The API must start without the plotting package; each chart then says what is missing.
-if find_spec("uplot"):
-    router.mount("/static/uplot", _Assets(packages=[("uplot", "static")]))
+router.mount("/static/uplot", _Assets(packages=[("uplot", "static")]))
 
 
 @router.get("/", include_in_schema=False)
+@needs(None)
 async def console(request: Request, options: Annotated[Options, Query()]) -> Response:
     return HTMLResponse((files("faultlens.console") / "index.html").read_bytes(), headers=_HEADERS)

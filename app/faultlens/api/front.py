@@ -40,7 +40,6 @@ class Front:
         began, route, headers = perf_counter(), self._route_for(scope), dict(scope["headers"])
         request_id = logs.begin_request(headers.get(b"x-request-id"))
         needed = route.role if route else None if scope["path"].startswith(_STATIC) else "read"
-        needed = None if scope["path"] == "/" else needed
         admitted = admit(scope, headers, scope["state"]["service"].keyring, needed)
         if isinstance(admitted, Response):
             response, admitted = admitted, None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec.json import encode
 
-from faultlens.api.bodies import Body, spooled
+from faultlens.api.parcels import Body, spooled
 from faultlens.errors import BadInputError
 from faultlens.model.activation import reason_to_wait
 from faultlens.model.answering import Order, StatusCounts, answer_in_pieces
@@ -85,7 +85,7 @@ def run_preview(body: Body, options: FitOptions) -> bytes:
 
 
 def run_export(target: Target) -> bytes | Path:
-    return spooled(iter([pack(target.storage.models.load_bundle(target.name, target.version), compress=True)]))
+    return spooled([pack(target.storage.models.load_bundle(target.name, target.version), compress=True)])
 
 
 def run_evaluate(target: Target, body: Body, options: EvaluateOptions) -> bytes:

@@ -15,6 +15,13 @@ from faultlens.errors import UnavailableError
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+_ENVIRONMENT = {
+    # The pool is the parallelism, and threads that spin on small matrices only slow it.
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc would hand a batch's memory back after each one, and faulting it in again is a third of the work.
+    "MALLOC_MMAP_THRESHOLD_": str(16 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20),
+}
 
 
 def _start_worker() -> None:
@@ -23,8 +30,6 @@ def _start_worker() -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.SIG_IGN)  # it may reach the whole group; the server decides
     gc.set_threshold(200_000)  # a batch makes millions of objects, and no cycles
-    # The pool is the parallelism, and threads that spin on small matrices only slow it.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
     def leave_with_parent() -> None:
         parent = multiprocessing.parent_process()
@@ -36,6 +41,8 @@ def _start_worker() -> None:
 
 
 def new_executor() -> ProcessPoolExecutor:
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_worker)
 
 
@@ -43,29 +50,29 @@ class Pool:
     """Each process has an executor of its own, so one that runs out of memory fails only its own request."""
 
     def __init__(self, size: int) -> None:
-        self._idle: asyncio.LifoQueue[ProcessPoolExecutor] = asyncio.LifoQueue()
-        for _ in range(size):
-            self._idle.put_nowait(new_executor())
+        self._turns = asyncio.Semaphore(size)  # first come, first served
+        self._idle: list[ProcessPoolExecutor] = []  # the one used last is used next, as it has the models loaded
 
     async def run(
         self, job: Callable[_Arguments, _Result], *arguments: _Arguments.args, **named: _Arguments.kwargs
     ) -> _Result:
-        executor = await self._idle.get()
-        try:
+        async with self._turns:
+            executor = self._idle.pop() if self._idle else new_executor()
             try:
-                future = executor.submit(job, *arguments, **named)
-            except BrokenProcessPool:  # it died while idle
-                executor = new_executor()
-                future = executor.submit(job, *arguments, **named)
-            return await asyncio.wrap_future(future)
-        except (BrokenProcessPool, MemoryError):
-            raise UnavailableError(
-                "The process doing this work stopped, most likely for lack of memory or on a damaged file. "
-                "Check the file, send fewer rows, or give the service more memory."
-            ) from None
-        finally:
-            self._idle.put_nowait(executor)
+                try:
+                    future = executor.submit(job, *arguments, **named)
+                except BrokenProcessPool:  # it died while idle
+                    executor = new_executor()
+                    future = executor.submit(job, *arguments, **named)
+                return await asyncio.wrap_future(future)
+            except (BrokenProcessPool, MemoryError):
+                raise UnavailableError(
+                    "The process doing this work stopped, most likely for lack of memory or on a damaged file. "
+                    "Check the file, send fewer rows, or give the service more memory."
+                ) from None
+            finally:
+                self._idle.append(executor)
 
     def close(self) -> None:
-        while not self._idle.empty():
-            self._idle.get_nowait().shutdown(cancel_futures=True)
+        while self._idle:
+            self._idle.pop().shutdown(cancel_futures=True)

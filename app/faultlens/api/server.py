@@ -1,5 +1,6 @@
 """Listening for requests."""
 
+import gc
 import os
 import signal
 import socket
@@ -49,6 +50,7 @@ def run(listener: socket.socket, settings: Settings) -> None:
     with tempfile.TemporaryDirectory(prefix="faultlens-metrics-", dir=in_memory) as folder:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
         if settings.workers > 1:
+            gc.enable()
             Multiprocess(config, sockets=[listener]).run()
         else:
             uvicorn.Server(config).run(sockets=[listener])

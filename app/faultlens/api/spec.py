@@ -52,7 +52,8 @@ _components: dict[str, Any] = {"Table": _TABLE}
 
 def _schema(kind: object) -> dict[str, Any]:
     (schema,), components = msgspec.json.schema_components([kind], ref_template=_REFERENCE)
-    _components.update(components)
+    for name, component in components.items():
+        assert _components.setdefault(name, component) == component, f"two answers are named {name}"
     return schema
 
 

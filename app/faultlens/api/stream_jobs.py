@@ -3,16 +3,15 @@
 from pathlib import Path
 from typing import NamedTuple
 
-import polars as pl
 from msgspec import Raw
 from msgspec.json import encode
 
-from faultlens.api.bodies import JSON, Body, spooled
 from faultlens.api.paging import Page
+from faultlens.api.parcels import Body, spooled
 from faultlens.errors import FaultlensError
 from faultlens.model.answering import StatusCounts
 from faultlens.monitoring.arrivals import check_write_size
-from faultlens.monitoring.flat import to_frame
+from faultlens.monitoring.flat import stored_to_flat
 from faultlens.monitoring.history import read_page
 from faultlens.monitoring.options import HistoryOptions, WriteOptions
 from faultlens.monitoring.records import observations_from
@@ -30,10 +29,10 @@ class Reply(NamedTuple):
 def write_reply(storage: Storage, outcome: Outcome, media_type: str) -> tuple[Reply, str, StatusCounts]:
     """With the model, and its new verdicts' counts."""
     answer, headers = outcome.answer, {"Repeated-Rows": str(outcome.repeated_rows)}
-    if media_type == JSON:
+    if media_type not in WRITERS:
         return Reply(encode(answer), headers), answer.model, outcome.stored
-    frame = to_frame(answer.verdicts, [storage.cache.load(answer.model, answer.version).report])
-    return Reply(b"".join(WRITERS[media_type]([frame])), headers), answer.model, outcome.stored
+    flat = stored_to_flat(answer.verdicts, [storage.cache.load(answer.model, answer.version).report])
+    return Reply(b"".join(WRITERS[media_type]([flat])), headers), answer.model, outcome.stored
 
 
 def run_write(
@@ -45,14 +44,14 @@ def run_write(
         raise outcome
     reply, model, counts = write_reply(storage, outcome, media_type)
     assert isinstance(reply.content, bytes)
-    return reply._replace(content=spooled(iter([reply.content]))), model, counts
+    return reply._replace(content=spooled([reply.content])), model, counts
 
 
 def run_history(storage: Storage, name: str, options: HistoryOptions, media_type: str) -> Reply:
     contents, cursor = read_page(storage, name, options)
-    if media_type == JSON:
-        return Reply(spooled(iter([encode(Page(list(map(Raw, contents)), cursor))])), {})
+    if media_type not in WRITERS:
+        return Reply(spooled([encode(Page(list(map(Raw, contents)), cursor))]), {})
     # Every version's columns, so that the pages of one download line up.
     reports = [storage.models.describe_any(*own) for own in versions_used(storage, name)]
-    frame = to_frame(observations_from(contents), reports, received_at=pl.Datetime("us", "UTC"))
-    return Reply(spooled(WRITERS[media_type]([frame])), {"Next-Cursor": cursor} if cursor else {})
+    flat = stored_to_flat(observations_from(contents), reports, received_at="time")
+    return Reply(spooled(WRITERS[media_type]([flat])), {"Next-Cursor": cursor} if cursor else {})

@@ -1,7 +1,7 @@
 """Mean and covariance of standardised rows that may have gaps, or be too few."""
 
 import numpy as np
-from scipy.linalg import solve_triangular
+import scipy
 
 from faultlens.arrays import Floats, has_gaps
 
@@ -11,7 +11,7 @@ _RIDGE = 1e-9  # keeps exactly dependent columns invertible until they are found
 def whitening_of(covariance: Floats) -> Floats:
     """The lower triangular W with W·covariance·Wᵀ = I."""
     lower = np.linalg.cholesky(covariance)
-    return np.ascontiguousarray(solve_triangular(lower, np.eye(len(lower)), lower=True))
+    return np.ascontiguousarray(scipy.linalg.solve_triangular(lower, np.eye(len(lower)), lower=True))
 
 
 def shrunk_covariance(rows: Floats) -> Floats:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lstsq, solve_triangular
+import scipy
 
 from faultlens.arrays import Floats, Ints, has_gaps
 
@@ -27,7 +27,7 @@ def _exact_relation(rows: Floats, column: int, members: Ints, spare_rows: int) -
     # A few rows are enough to dismiss most candidates.
     for part in (data[: len(members) + 30], data):
         design = np.column_stack([part[:, :-1], np.ones(len(part))])
-        weights = lstsq(design, part[:, -1], cond=1e-10, lapack_driver="gelsy", check_finite=False)[0]
+        weights = scipy.linalg.lstsq(design, part[:, -1], cond=1e-10, lapack_driver="gelsy", check_finite=False)[0]
         residuals = part[:, -1] - design @ weights
         if residuals.std() > _EXACT:
             return None
@@ -47,10 +47,10 @@ def find_relations(rows: Floats, covariance: Floats) -> dict[int, Relation]:
     relations = {}
     for column in range(len(covariance)):
         factor = lower[: len(kept), : len(kept)]
-        links = solve_triangular(factor, covariance[kept, column], lower=True, check_finite=False)
+        links = scipy.linalg.solve_triangular(factor, covariance[kept, column], lower=True, check_finite=False)
         own = covariance[column, column] - links @ links
         if own < suspect:
-            slopes = np.abs(solve_triangular(factor, links, lower=True, trans="T"))
+            slopes = np.abs(scipy.linalg.solve_triangular(factor, links, lower=True, trans="T"))
             attempts = (np.array(kept)[slopes > max(cutoff, 1e-9)] for cutoff in cutoffs)
             found = (_exact_relation(rows, column, members, 1 + 3 * gappy) for members in attempts)
             if relation := next(filter(None, found), None):

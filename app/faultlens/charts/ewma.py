@@ -3,7 +3,7 @@
 from typing import ClassVar, Self
 
 import numpy as np
-from scipy import optimize, special
+import scipy
 
 from faultlens.arrays import Floats, Ints, require, require_floats
 from faultlens.charts.baseline import Baseline
@@ -39,9 +39,9 @@ class Ewma(Chart, frozen=True, kw_only=True, tag="ewma"):
         """A short Phase I holds few of the excursions that its autocorrelation implies, so those set a floor."""
 
         def excess(point: float) -> float:
-            return float(special.gammaincc(1 / self.variances, point / self.variances).sum() - alpha)
+            return float(scipy.special.gammaincc(1 / self.variances, point / self.variances).sum() - alpha)
 
-        floor = min(optimize.brentq(excess, 0, 1e4), 0.8 * LARGEST_D)
+        floor = min(scipy.optimize.brentq(excess, 0, 1e4), 0.8 * LARGEST_D)
         if floor > limit:
             limit, basis = floor, "gamma tail at each variable's autocorrelation, which is above Phase I's own"
         return super().with_limit(max(limit, 1.1), alpha, f"Smoothing {self.smoothing:g}; {basis}")

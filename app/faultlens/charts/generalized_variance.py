@@ -4,8 +4,8 @@ from functools import lru_cache
 from typing import ClassVar, Self
 
 import numpy as np
+import scipy
 from msgspec.structs import replace
-from scipy import optimize, special
 
 from faultlens.arrays import Floats, Ints, require
 from faultlens.charts.baseline import Baseline
@@ -24,17 +24,19 @@ def exact_ratio(size: int, variables: int, freedom: float, alpha: float) -> floa
     pooled S̄. The logarithm's characteristic function is inverted numerically (Gil-Pelaez, 1951).
     """
     own, pooled = (size - 1 - np.arange(variables)) / 2, (freedom - np.arange(variables)) / 2
-    mean = (special.digamma(own) - special.digamma(pooled)).sum()
-    sd = np.sqrt((special.polygamma(1, own) + special.polygamma(1, pooled)).sum())
+    mean = (scipy.special.digamma(own) - scipy.special.digamma(pooled)).sum()
+    sd = np.sqrt((scipy.special.polygamma(1, own) + scipy.special.polygamma(1, pooled)).sum())
     step = 0.04 / sd
     t = (np.arange(2500) + 0.5) * step
-    logs = special.loggamma(own + 1j * t[:, None]) + special.loggamma(pooled - 1j * t[:, None])
-    log_function = logs.sum(axis=1) - (special.gammaln(own) + special.gammaln(pooled)).sum()
+    logs = scipy.special.loggamma(own + 1j * t[:, None]) + scipy.special.loggamma(pooled - 1j * t[:, None])
+    log_function = logs.sum(axis=1) - (scipy.special.gammaln(own) + scipy.special.gammaln(pooled)).sum()
 
     def excess(point: float) -> float:
         return float(0.5 + (np.exp(log_function - 1j * t * point).imag / t).sum() * step / np.pi - max(alpha, 1e-10))
 
-    return float(np.exp(optimize.brentq(excess, mean - sd, mean + 30 * sd) + variables * np.log(freedom / (size - 1))))
+    return float(
+        np.exp(scipy.optimize.brentq(excess, mean - sd, mean + 30 * sd) + variables * np.log(freedom / (size - 1)))
+    )
 
 
 def three_sigma_ratios(size: int, variables: int) -> tuple[float, float]:

@@ -1,8 +1,8 @@
 """Limits from rows that the estimate did not see, for data that theory does not describe."""
 
 import numpy as np
+import scipy
 from msgspec.structs import replace
-from scipy import special
 
 from faultlens.arrays import Bools, Floats, Ints
 from faultlens.charts.baseline import Baseline
@@ -20,7 +20,7 @@ def _gross(rows: Rows) -> Bools:
     """At most 5% of the rows, far beyond any normal limit."""
     baseline = rows.baseline
     values = baseline.t2(rows.deviations)[0]
-    return np.asarray(values > max(3 * special.chdtri(baseline.free, 0.001), np.quantile(values, 0.95)))
+    return np.asarray(values > max(3 * scipy.special.chdtri(baseline.free, 0.001), np.quantile(values, 0.95)))
 
 
 def steps_of(rows: Rows) -> Floats:

@@ -3,8 +3,8 @@
 from typing import ClassVar, Self
 
 import numpy as np
+import scipy
 from msgspec.structs import replace
-from scipy import optimize, special, stats
 
 from faultlens.arrays import Floats, Ints, require
 from faultlens.charts.baseline import Baseline
@@ -21,10 +21,10 @@ def in_control_run_length(limit: float, variables: int, smoothing: float) -> flo
     """From a start at 0 with known parameters, by Rigdon's (1995) integral equation."""
     radius = np.sqrt(limit * smoothing / (2 - smoothing))
     # In the radius the integrand is smooth at 0. The grid must resolve one step, of about `smoothing`.
-    nodes, weights = special.roots_legendre(int(np.clip(4 * radius / smoothing, 50, 600)))
+    nodes, weights = scipy.special.roots_legendre(int(np.clip(4 * radius / smoothing, 50, 600)))
     radii, weights = radius * (nodes + 1) / 2, weights * radius / 2
     starts = np.append(radii, 0)[:, None] * (1 - smoothing) / smoothing
-    steps = stats.ncx2.pdf((radii / smoothing) ** 2, variables, starts**2) * 2 * radii / smoothing**2 * weights
+    steps = scipy.stats.ncx2.pdf((radii / smoothing) ** 2, variables, starts**2) * 2 * radii / smoothing**2 * weights
     return float(1 + steps[-1] @ np.linalg.solve(np.eye(len(radii)) - steps[:-1], np.ones(len(radii))))
 
 
@@ -33,7 +33,9 @@ def critical_value(run_length: float, variables: int, smoothing: float) -> float
         return in_control_run_length(limit, variables, smoothing) - run_length
 
     # Without memory the limit would be the χ² point; memory only lowers it.
-    return float(optimize.brentq(shortfall, 1e-3, 1.01 * special.chdtri(variables, 1 / run_length), rtol=1e-9))
+    return float(
+        scipy.optimize.brentq(shortfall, 1e-3, 1.01 * scipy.special.chdtri(variables, 1 / run_length), rtol=1e-9)
+    )
 
 
 class Mewma(Chart, frozen=True, kw_only=True, tag="mewma"):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from faultlens.arrays import BLOCK_ROWS, Bools, Floats
 from faultlens.charts.covariance import moments, whitening_of
@@ -46,7 +46,7 @@ def _shape(points: Floats, cut_share: float = 0) -> Shape:
     """`cut_share` of a normal sample was cut off, and the covariance is widened to make up for it."""
     mean, covariance = moments(points)
     width = points.shape[1]
-    covariance /= special.chdtr(width + 2, special.chdtri(width, cut_share)) / (1 - cut_share)
+    covariance /= scipy.special.chdtr(width + 2, scipy.special.chdtri(width, cut_share)) / (1 - cut_share)
     # Points are in overall sd. A column that is constant among these keeps that scale.
     variances = np.diag(covariance)
     np.fill_diagonal(covariance, np.where(variances > 1e-14, variances * (1 + 1e-9), 1))
@@ -97,9 +97,9 @@ def _two_groups(points: Floats, second: Bools) -> tuple[Floats, Floats] | None:
         between = min(share * (1 - share) * (gap @ gap), 1 - 1e-9)
         weights, middle = gap / (1 - between), gap * (0.5 - share)
         offset = np.log(share / (1 - share)) - weights @ middle
-        chance = special.expit(white @ weights + offset)
+        chance = scipy.special.expit(white @ weights + offset)
     # The rise in log likelihood over one group, against its price in BIC.
-    entropy = -(special.xlogy(chance, chance) + special.xlogy(1 - chance, 1 - chance)).sum()
+    entropy = -(scipy.special.xlogy(chance, chance) + scipy.special.xlogy(1 - chance, 1 - chance)).sum()
     gain = entropy + len(points) * (share * np.log(share) + (1 - share) * np.log(1 - share) - np.log1p(-between) / 2)
     if gain < (points.shape[1] + 1) * np.log(len(points)) / 2 + 5 or weights @ gap < _SEPARATION**2:
         return None
@@ -142,7 +142,7 @@ def screen(points: Floats) -> Screen:
     shoulder, usual = ((distances > shape.reach(0.02)) & ~gross).sum(), 0.02 * (~gross).sum()
     stand_apart = bool(gross.any() and shoulder - usual - 2 * np.sqrt(usual) <= 0.3 * gross.sum())
     plain = _shape(points)
-    exposed = plain.distances(points[gross]) > min(special.chdtri(points.shape[1], 0.0027), 0.5 * count)
+    exposed = plain.distances(points[gross]) > min(scipy.special.chdtri(points.shape[1], 0.0027), 0.5 * count)
     inflation = np.linalg.norm(shape.whitening @ np.linalg.inv(plain.whitening), 2) ** 2 if gross.any() else 1
     masked = bool(gross.sum() > 1 and exposed.mean() < 0.7)
     together = bool(

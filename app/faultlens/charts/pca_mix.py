@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
-from scipy import special
+import scipy
 
 from faultlens.arrays import Floats, Ints, require, require_floats
 from faultlens.charts.baseline import Baseline
@@ -143,7 +143,7 @@ class SquaredPredictionError(PcaMix, frozen=True, kw_only=True, tag="spe"):
         scale = (dropped**2).sum() / dropped.sum()
         freedom = dropped.sum() / scale
         return self.with_limit(
-            scale * special.chdtri(freedom, alpha), alpha, f"{scale:.6g} χ²({freedom:.6g}), {count} rows"
+            scale * scipy.special.chdtri(freedom, alpha), alpha, f"{scale:.6g} χ²({freedom:.6g}), {count} rows"
         )
 
     def fitted_row_limits(self, phase1: PhaseOne) -> None:

@@ -1,8 +1,7 @@
 """Control limits from a sample of a chart's values."""
 
 import numpy as np
-from kde_diffusion import kde1d
-from scipy import optimize, special
+import scipy
 
 from faultlens.arrays import Bools, Floats
 
@@ -62,7 +61,7 @@ def bootstrap_point(values: Floats, alpha: float) -> float:
     """The mean 1−α percentile over all resamples, computed exactly as a weighted sum of the sorted values."""
     count = len(values)
     rank = min(int(np.ceil((count + 1) * (1 - alpha))), count)
-    return float(np.diff(special.betainc(rank, count - rank + 1, np.arange(count + 1) / count)) @ np.sort(values))
+    return float(np.diff(scipy.special.betainc(rank, count - rank + 1, np.arange(count + 1) / count)) @ np.sort(values))
 
 
 def bandwidth_of(values: Floats) -> tuple[float, str]:
@@ -70,6 +69,8 @@ def bandwidth_of(values: Floats) -> tuple[float, str]:
     spread, cells = values.std(ddof=1), 2**14
     try:
         with np.errstate(all="ignore"):
+            from kde_diffusion import kde1d  # late, as it loads half of SciPy
+
             bandwidth = float(kde1d(values / spread, cells)[2] * spread)
         # On tied values it shrinks until every tie is a spike of its own.
         if bandwidth > 2 * np.ptp(values) / cells and len(np.unique(values.round(9))) > len(values) / 2:
@@ -86,7 +87,9 @@ def kde_point(values: Floats, alpha: float) -> tuple[float, str]:
     bandwidth, rule = bandwidth_of(values)
 
     def excess(limit: float) -> float:
-        return float(special.ndtr((values - limit) / bandwidth).mean() - alpha)
+        return float(scipy.special.ndtr((values - limit) / bandwidth).mean() - alpha)
 
-    limit = optimize.brentq(excess, values.min() - bandwidth, values.max() + 10 * bandwidth, xtol=1e-12 * bandwidth)
+    limit = scipy.optimize.brentq(
+        excess, values.min() - bandwidth, values.max() + 10 * bandwidth, xtol=1e-12 * bandwidth
+    )
     return float(limit), f"Gaussian KDE, {rule} bandwidth {bandwidth:.6g}"

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from faultlens.arrays import Bools, Floats, Ints
+from faultlens.arrays import Bools, Floats, Ints, kernel
 from faultlens.charts.levels import level_surprisals
 from faultlens.charts.rows import Rows
 from faultlens.charts.sweep import ram_terms
@@ -49,20 +49,32 @@ def leaders(parts: Floats, excess: Floats) -> Bools:
     return needed
 
 
-def decompose(rows: Rows, picked: Ints, rule: FlagRule) -> Blame:
+@kernel
+def _to_measured(z: Floats, expected: Floats, flagged: Bools, mean: Floats, scale: Floats, cutoff: float) -> Bools:
+    """In place: z to d, `expected` to the measured units, and flags by a `cutoff` above 0. Returns the flagged rows."""
+    any_flag = np.zeros(len(z), np.bool_)
+    for row in range(len(z)):
+        for column in range(len(mean)):
+            z[row, column] *= z[row, column]
+            expected[row, column] = expected[row, column] * scale[column] + mean[column]
+            if cutoff:
+                flagged[row, column] = z[row, column] >= cutoff
+            any_flag[row] |= flagged[row, column]
+    return any_flag
+
+
+def decompose(rows: Rows, picked: Ints, rule: FlagRule, only_d: bool = False) -> Blame:
+    """With `only_d`, the flags go only as far as d depends on them."""
     baseline = rows.baseline
     deviations = rows.deviations.take(picked, axis=0)
-    d, expected, flagged = ram_terms(deviations, baseline.whitening, baseline.precision, baseline.limits)
-    d *= d
-    expected *= baseline.scale
+    stepwise = rule == "stepwise" and (not only_d or baseline.free < baseline.size)
+    d, expected, flagged = ram_terms(deviations, baseline.whitening, baseline.precision, baseline.limits, stepwise)
     if rows.subgroups is not None:
         expected /= np.sqrt(rows.subgroups.sizes[picked, None])
-    expected += baseline.mean
+    by_ram = _to_measured(d, expected, flagged, baseline.mean, baseline.scale, CHI2_CUTOFF * (rule == "chi2"))
     if baseline.drifting:
         expected += rows.values[picked] - rows.charted[picked]
-    if rule == "chi2":
-        flagged = d >= CHI2_CUTOFF
-    blame = Blame(d, expected, flagged, np.zeros(d.shape, np.int64), np.logical_or.reduce(flagged, axis=1))
+    blame = Blame(d, expected, flagged, np.zeros(d.shape, np.int64), by_ram)
     if not baseline.level_shares:
         return blame
     # Twice a level's surprisal is on the scale of a χ² term.

@@ -3,8 +3,8 @@
 from typing import cast
 
 import numpy as np
+import scipy
 from msgspec.structs import replace
-from scipy import special
 
 from faultlens.charts.chart import Chart, PhaseOne, Request
 from faultlens.charts.held_out import held_out_values, make_folds, with_held_out_limits
@@ -31,7 +31,7 @@ def choose_charts(rows: Rows, request: Request, normal: bool) -> dict[str, float
     if not normal and request.limit_method == "auto":
         # Under very heavy tails T²'s limit is too high to catch much, and alpha spent on it is wasted.
         tail = np.quantile(baseline.t2(rows.deviations[:20_000])[0], 0.99)
-        share = 0.1 if tail > 10 * special.chdtri(baseline.free, 0.01) else 0.3
+        share = 0.1 if tail > 10 * scipy.special.chdtri(baseline.free, 0.01) else 0.3
         return {"t2": share, "surprisal": 1 - share}
     return {"t2": 1}
 

@@ -7,7 +7,7 @@ That score is the most powerful test of a small stretch, and it needs no more ro
 from typing import ClassVar, Self
 
 import numpy as np
-from scipy import optimize, special
+import scipy
 
 from faultlens.arrays import Floats, Ints, require, require_floats
 from faultlens.charts.baseline import Baseline
@@ -102,9 +102,9 @@ class Spread(Chart, frozen=True, kw_only=True, tag="spread"):
         shape, variance = 4 * (1 + error) ** 3 / third**2, (1 + error) * (1 + self.doubt)
 
         def excess(limit: float) -> float:
-            return float(special.gammaincc(shape, shape + limit * np.sqrt(shape / variance)).sum() - alpha)
+            return float(scipy.special.gammaincc(shape, shape + limit * np.sqrt(shape / variance)).sum() - alpha)
 
-        return float(optimize.brentq(excess, 0, 1e9)) if excess(0) > 0 else 0.1
+        return float(scipy.optimize.brentq(excess, 0, 1e9)) if excess(0) > 0 else 0.1
 
     def with_limit(self, limit: float, alpha: float, basis: str) -> Self:
         """A short Phase I holds few excursions of its own, so the gamma tail is a floor."""

@@ -9,12 +9,12 @@ The kernels share a file because Numba's cache notices a change only in a functi
 
 import numpy as np
 
-from faultlens.arrays import Bools, Floats, Ints, kernel
+from faultlens.arrays import Bools, Floats, Ints, kernel, kernel_step
 
 _CANCELS = 1e8  # subtracting a term this large leaves too few digits of the rest
 
 
-@kernel
+@kernel_step
 def _t2(u: Floats, whitening: Floats, pull: Floats) -> float:
     """T² of a complete row. Writes Pu to `pull`, unless that is empty."""
     pull[:] = 0.0
@@ -29,7 +29,7 @@ def _t2(u: Floats, whitening: Floats, pull: Floats) -> float:
     return total
 
 
-@kernel
+@kernel_step
 def _leave_out(j: int, done: int, precision: Floats, pull: Floats, diagonal: Floats, factors: Floats) -> float:
     """Update Pu and P's diagonal for leaving out j, after `done` others. Returns the fall in T²."""
     factor = factors[done]
@@ -39,21 +39,21 @@ def _leave_out(j: int, done: int, precision: Floats, pull: Floats, diagonal: Flo
         weight = factors[earlier, j]
         for i in range(len(pull)):
             factor[i] -= weight * factors[earlier, i]
-    root = np.sqrt(max(factor[j], 1e-12))
-    step = pull[j] / root
+    scale = 1 / np.sqrt(max(factor[j], 1e-12))
+    step = pull[j] * scale
     for i in range(len(pull)):
-        factor[i] /= root
+        factor[i] *= scale
         pull[i] -= factor[i] * step
         diagonal[i] = max(diagonal[i] - factor[i] * factor[i], 1e-12)
     return float(step * step)
 
 
-@kernel
+@kernel_step
 def _t2_of_present(
     u: Floats, whitening: Floats, precision: Floats, pull: Floats, diagonal: Floats, factors: Floats
 ) -> tuple[float, int]:
     """T² over the values that are not NaN, and how many are left out."""
-    filled = np.empty(len(u))
+    filled = factors[-1]  # not needed until the last variable is left out
     for j in range(len(u)):
         filled[j] = 0.0 if np.isnan(u[j]) else u[j]
         diagonal[j] = precision[j, j]
@@ -81,11 +81,14 @@ def t2_values(deviations: Floats, whitening: Floats, precision: Floats) -> tuple
 
 
 @kernel
-def ram_terms(deviations: Floats, whitening: Floats, precision: Floats, limits: Floats) -> tuple[Floats, Floats, Bools]:
+def ram_terms(
+    deviations: Floats, whitening: Floats, precision: Floats, limits: Floats, stepwise: bool
+) -> tuple[Floats, Floats, Bools]:
     """For each value: signed z, the deviation that the others predict, and the stepwise flag.
 
     Stepwise RAM flags the largest z², leaves that variable out, and repeats until the rest are
-    within `limits[variables left]`. Columns past the free ones keep their deviation as z.
+    within `limits[variables left]`. Without `stepwise` it stops at the first.
+    Columns past the free ones keep their deviation as z.
     """
     free = len(whitening)
     z, expected = deviations.copy(), np.zeros(deviations.shape)
@@ -102,9 +105,11 @@ def ram_terms(deviations: Floats, whitening: Floats, precision: Floats, limits: 
         while done < free and total > limits[free - done]:
             worst, largest = 0, -1.0
             for j in range(free):
-                if not np.isnan(u[j]) and pull[j] * pull[j] / diagonal[j] > largest:
-                    worst, largest = j, pull[j] * pull[j] / diagonal[j]
+                size = -2.0 if np.isnan(u[j]) else pull[j] * pull[j] / diagonal[j]
+                worst, largest = j if size > largest else worst, max(size, largest)
             flagged[row, worst], u[worst] = True, np.nan
+            if not stepwise:
+                break
             if largest > _CANCELS and done < 16:
                 total, done = _t2_of_present(u, whitening, precision, pull, diagonal, factors)
             else:

@@ -1,7 +1,7 @@
 """What Phase I says about the process: is it normal, does each row resemble the last, does it drift?"""
 
 import numpy as np
-from scipy import special
+import scipy
 
 from faultlens.arrays import Floats, Ints
 from faultlens.charts.rows import Rows, group_means
@@ -25,7 +25,7 @@ def non_normality(rows: Rows) -> str | None:
     skew = (centered**3).sum(axis=0) / present / variance**1.5
     kurtosis = (centered**4).sum(axis=0) / present / variance**2 - 3
     # Sample kurtosis is itself skewed, so chance gets a wide allowance above.
-    cut = -special.ndtri(_TEST_LEVEL / 2 / baseline.free)
+    cut = -scipy.special.ndtri(_TEST_LEVEL / 2 / baseline.free)
     if (np.abs(skew) > np.maximum(1.15 * cut * np.sqrt(6 / present), 0.15)).any():
         return f"a variable is skewed ({skew[np.abs(skew).argmax()]:.2g})"
     allowance = np.maximum(cut * np.sqrt(24 / present) * (1 + 3 * cut / np.sqrt(present)), 0.3)
@@ -36,8 +36,8 @@ def non_normality(rows: Rows) -> str | None:
     # Mardia's kurtosis, on each T² carried to the χ²(p) value with the same chance.
     values, used = baseline.t2(np.ascontiguousarray(rows.deviations[::step]))
     count, free, used = len(rows.runs), baseline.free, np.maximum(used, 1)
-    chances = special.betaincc(used / 2, (count - used - 1) / 2, np.minimum(values * count / (count - 1) ** 2, 1))
-    spread = ((special.chdtri(free, chances.clip(1e-15, 1)) - free) ** 2).mean() / (2 * free)
+    chances = scipy.special.betaincc(used / 2, (count - used - 1) / 2, np.minimum(values * count / (count - 1) ** 2, 1))
+    spread = ((scipy.special.chdtri(free, chances.clip(1e-15, 1)) - free) ** 2).mean() / (2 * free)
     noise = np.sqrt((2 + 4 / free) / len(values))
     if abs(np.log(spread)) > max(3.6 * noise, 0.05):
         return f"T² varies {spread:.2g} times as much as on normal rows"
@@ -47,9 +47,12 @@ def non_normality(rows: Rows) -> str | None:
 def varies_between_subgroups(rows: Rows) -> bool:
     baseline = rows.baseline
     values = baseline.t2(rows.deviations[rows.scorable])[0]
-    usual = baseline.limits[-1] / special.chdtri(baseline.free, 0.0027) if baseline.shrunk else 1
+    usual = baseline.limits[-1] / scipy.special.chdtri(baseline.free, 0.0027) if baseline.shrunk else 1
     ratio = (
-        np.median(values) / special.chdtri(baseline.free, 0.5) * max(1 - baseline.free / baseline.freedom, 0.1) / usual
+        np.median(values)
+        / scipy.special.chdtri(baseline.free, 0.5)
+        * max(1 - baseline.free / baseline.freedom, 0.1)
+        / usual
     )
     return bool(np.log(max(ratio, 1e-9)) > max(4 * np.sqrt(4 / baseline.free / len(values)), 0.1))
 
@@ -93,7 +96,7 @@ def drifting_variables(rows: Rows) -> Ints:
     between = fifths @ np.nan_to_num(group_means(z, fifths)) ** 2 / np.maximum((z**2).sum(axis=0), 1e-12)
     # A steady AR(1) process with the same lag-1 value would show this much by chance.
     own = autocorrelation(z, runs, 1).clip(0, 0.999)
-    by_chance = (1 + own) / (1 - own) * special.chdtri(4 * len(sizes), 0.002) / len(runs)
+    by_chance = (1 + own) / (1 - own) * scipy.special.chdtri(4 * len(sizes), 0.002) / len(runs)
     unsettled = (
         (length * (1 - decay) < 15) | (between > by_chance) | (length * (1 - decay) < 0.45 * length * (1 - lag_one))
     )

@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from faultlens.arrays import Bools, Floats, Ints, require, require_indices
+from faultlens.arrays import Bools, Floats, Ints, kernel, require, require_indices
 from faultlens.charts.baseline import Baseline
 from faultlens.diagnosis.diagnoser import Evidence, Examples, usual_level
 from faultlens.diagnosis.growing import grow, leaf_probabilities, pruned
@@ -36,8 +36,19 @@ def _joined(*draws: Drawn) -> Drawn:
 
 def _features(baseline: Baseline, deviations: Floats, levels: Ints, asked: Ints) -> Floats:
     """Each variable against its normal mean, each free one against what the others predict, and the `asked` levels."""
-    numbers = deviations, baseline.z(deviations)
-    return np.concatenate((*numbers, levels[:, asked[:, 0]] == asked[:, 1]) if len(asked) else numbers, axis=1)
+    numbers = _beside(deviations, baseline.z(deviations))
+    return np.concatenate((numbers, levels[:, asked[:, 0]] == asked[:, 1]), axis=1) if len(asked) else numbers
+
+
+@kernel
+def _beside(left: Floats, right: Floats) -> Floats:
+    """np.concatenate is slow on many narrow rows."""
+    width = left.shape[1]
+    both = np.empty((len(left), width + right.shape[1]))
+    for row in range(len(both)):
+        for column in range(both.shape[1]):
+            both[row, column] = left[row, column] if column < width else right[row, column - width]
+    return both
 
 
 def _with_posterior(signatures: Signatures, deviations: Floats, levels: Ints, labels: int) -> Drawn:

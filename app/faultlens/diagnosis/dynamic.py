@@ -5,12 +5,13 @@ A row's evidence for each is its Student-t likelihood, and the episode adds thes
 """
 
 from functools import cached_property
+from itertools import repeat
 from typing import ClassVar, Self
 
 import numpy as np
 from msgspec.structs import replace
 
-from faultlens.arrays import Bools, Floats, Ints, has_gaps, require, require_floats
+from faultlens.arrays import Bools, Coded, Floats, Ints, has_gaps, require, require_floats
 from faultlens.charts.baseline import Baseline
 from faultlens.charts.covariance import whitening_of
 from faultlens.charts.folds import assign_folds
@@ -23,8 +24,8 @@ from faultlens.diagnosis.diagnoser import (
     Guesses,
     Rule,
     guesses_from,
-    known_fault,
-    pattern_rule,
+    known_faults,
+    pattern_rules,
     soften,
     unknown_fault,
 )
@@ -193,32 +194,20 @@ class Dynamic(Diagnoser, frozen=True, kw_only=True, tag="dynamic"):
         return np.asarray(np.exp(tracked.scores) * tracked.known[:, None])
 
     def rules(self, evidence: Evidence) -> list[Rule]:
-        means = -np.linalg.solve(self.starts[:, :, :-1], self.starts[:, :, -1:])[:, :, 0]
+        means = -np.linalg.solve(self.starts[:, :, :-1], self.starts[:, :, -1:])[:, :, 0].astype(np.float64)
         conclusion = "the variables move from row to row as they did in this fault"
-        return [
-            Rule(label, tuple(pattern_rule(evidence, mean, conclusion)), None)
-            for label, mean in zip(self.labels, means, strict=True)
-        ]
+        patterns = pattern_rules(evidence, means, repeat(conclusion))
+        return [Rule(label, tuple(pattern), None) for label, pattern in zip(self.labels, patterns, strict=True)]
 
     def guess(self, evidence: Evidence) -> Guesses:
         return guesses_from(self.labels, self._probabilities(self._track_from_start(evidence)))
 
-    def diagnose(self, evidence: Evidence, memory: Floats) -> list[Diagnosis]:
-        tracked, unknown = self._track(evidence, memory), unknown_fault(self.name)
-        rows = zip(
-            self._probabilities(tracked), evidence.deviations[evidence.signalled], tracked.lengths.tolist(), strict=True
-        )
-        return [
-            known_fault(
-                self.name,
-                self.labels,
-                soften(odds, self.temperature),
-                pattern_rule(evidence, deviations, _conclusion(length)),
-            )
-            if odds.any()
-            else unknown
-            for odds, deviations, length in rows
-        ]
+    def diagnose(self, evidence: Evidence, memory: Floats) -> Coded[Diagnosis]:
+        tracked = self._track(evidence, memory)
+        known, deviations = tracked.known, evidence.deviations[evidence.signalled]
+        rules = pattern_rules(evidence, deviations[known], map(_conclusion, tracked.lengths[known].tolist()))
+        found = known_faults(self.name, self.labels, soften(np.exp(tracked.scores[known]), self.temperature), rules)
+        return Coded([unknown_fault(self.name), *found], known.cumsum() * known)
 
 
 def _conclusion(length: int) -> str:

@@ -1,7 +1,7 @@
 """How each fault changes the shares of a category's levels."""
 
 import numpy as np
-from scipy.special import gammaln
+import scipy
 
 from faultlens.arrays import Floats, Ints
 from faultlens.diagnosis.diagnoser import Examples
@@ -15,8 +15,10 @@ _CHANCE_OF_AN_EFFECT = 0.1
 def _shares(counts: Floats, normal: Floats) -> Floats:
     """A label keeps the normal shares unless its rows clearly say otherwise."""
     prior = _PRIOR_ROWS * (normal + 1 / len(normal)) / 2
-    own = (gammaln(prior + counts) - gammaln(prior)).sum(axis=1) - gammaln(_PRIOR_ROWS + counts.sum(axis=1))
-    odds = own + gammaln(_PRIOR_ROWS) - counts @ np.log(normal) + np.log(_CHANCE_OF_AN_EFFECT)
+    own = (scipy.special.gammaln(prior + counts) - scipy.special.gammaln(prior)).sum(axis=1) - scipy.special.gammaln(
+        _PRIOR_ROWS + counts.sum(axis=1)
+    )
+    odds = own + scipy.special.gammaln(_PRIOR_ROWS) - counts @ np.log(normal) + np.log(_CHANCE_OF_AN_EFFECT)
     changed = (1 / (1 + np.exp(-odds.clip(-30, 30))))[:, None]
     return np.asarray(changed * (counts + prior) / (counts + prior).sum(axis=1, keepdims=True) + (1 - changed) * normal)
 

@@ -3,10 +3,10 @@
 from typing import ClassVar, Self
 
 import numpy as np
+import scipy
 from msgspec import Struct
-from scipy.special import softmax
 
-from faultlens.arrays import Floats, Ints, require, require_floats, require_indices
+from faultlens.arrays import Coded, Floats, Ints, require, require_floats, require_indices
 from faultlens.charts.baseline import Baseline
 from faultlens.charts.covariance import whitening_of
 from faultlens.diagnosis.diagnoser import (
@@ -49,7 +49,7 @@ class Linear(Struct, frozen=True, tag="linear"):
         require_floats(self.weights, variables + 1, states)
 
     def shares(self, features: Floats) -> Floats:
-        return np.asarray(softmax((features @ self.weights[:-1] + self.weights[-1]), axis=1))
+        return np.asarray(scipy.special.softmax((features @ self.weights[:-1] + self.weights[-1]), axis=1))
 
 
 class Forest(Struct, frozen=True, tag="forest"):
@@ -171,9 +171,9 @@ class PerParameter(Diagnoser, frozen=True, kw_only=True, tag="per_parameter"):
         ]
 
     def guess(self, evidence: Evidence) -> Guesses:
-        return Guesses([diagnosis.label for diagnosis in self.diagnose(evidence, np.empty(0))], None)
+        return Guesses([diagnosis.label for diagnosis in self.diagnose(evidence, np.empty(0)).cells()], None)
 
-    def diagnose(self, evidence: Evidence, memory: Floats) -> list[Diagnosis]:
+    def diagnose(self, evidence: Evidence, memory: Floats) -> Coded[Diagnosis]:
         features = ((evidence.values[evidence.signalled] - self.mean) / self.scale).clip(-1e5, 1e5)
         for row in np.flatnonzero(np.isnan(features).any(axis=1)):
             # Each gap becomes what the other values predict among the fault rows.
@@ -183,10 +183,12 @@ class PerParameter(Diagnoser, frozen=True, kw_only=True, tag="per_parameter"):
             )[0]
         known = ((features @ self.whitening.T) ** 2).sum(axis=1) <= self.reach
         by_row = zip(*(judge.shares(features).tolist() for judge in self.judges), strict=True)
-        return [
-            self._diagnosis(evidence, row, shares) if is_known else unknown_fault(self.name)
-            for row, shares, is_known in zip(features, by_row, known, strict=True)
-        ]
+        return Coded.of(
+            [
+                self._diagnosis(evidence, row, shares) if is_known else unknown_fault(self.name)
+                for row, shares, is_known in zip(features, by_row, known, strict=True)
+            ]
+        )
 
     def _diagnosis(self, evidence: Evidence, features: Floats, shares: tuple[list[float], ...]) -> Diagnosis:
         states = [own.index(max(own[1:]), 1) for own in shares]

@@ -5,9 +5,8 @@ from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from msgspec.structs import replace
-from scipy import special
-from scipy.linalg import block_diag
 
 from faultlens.arrays import Floats, Ints
 from faultlens.charts.covariance import whitening_of
@@ -43,7 +42,7 @@ class Cloud(NamedTuple):
 def _common_whitening(examples: Examples, deviations: Floats) -> tuple[Floats, list[Ints]]:
     """Whitening by the scatter of Phase I and the faults together, and the clusters found under it."""
     baseline = examples.evidence.baseline
-    start = block_diag(baseline.whitening, np.eye(baseline.size - baseline.free))
+    start = scipy.linalg.block_diag(baseline.whitening, np.eye(baseline.size - baseline.free))
     members = [np.flatnonzero(examples.classes == label) for label in np.unique(examples.classes)]
     first, whitening, prior = deviations @ start.T, start, max(baseline.rows - 1, baseline.size)
     for _ in range(2):
@@ -68,7 +67,7 @@ def _prior_rows(scatters: list[tuple[int, Floats]], width: int) -> float:
     def evidence(prior: float) -> float:
         freedom = prior + width + 1
         halves = (freedom - np.arange(width)) / 2
-        gammas = special.gammaln(halves + counts[:, None] / 2) - special.gammaln(halves)
+        gammas = scipy.special.gammaln(halves + counts[:, None] / 2) - scipy.special.gammaln(halves)
         fit = (freedom + owners) / 2 @ np.log1p(squares / prior)
         return float(gammas.sum() - counts.sum() * width / 2 * np.log(prior) - fit)
 
@@ -157,7 +156,7 @@ def _pack(clouds: list[Cloud], labels: tuple[str, ...], whitening: Floats) -> Si
         np.array(floors),
         np.array([cloud.freedom for cloud in clouds]),
         level_shares=(),
-        reach=float(special.chdtri(width, UNKNOWN_ALPHA)),
+        reach=float(scipy.special.chdtri(width, UNKNOWN_ALPHA)),
     )
 
 
@@ -182,7 +181,9 @@ def _held_out_reach(examples: Examples) -> float:
     held_out, width = np.concatenate(distances), evidence.baseline.size
     # Use the furthest quantile that several rows support, and extend it by the χ² shape.
     tail = min(0.5, max(_STRAY_SHARE, 5 / len(held_out)))
-    return float(np.quantile(held_out, 1 - tail) * special.chdtri(width, UNKNOWN_ALPHA) / special.chdtri(width, tail))
+    return float(
+        np.quantile(held_out, 1 - tail) * scipy.special.chdtri(width, UNKNOWN_ALPHA) / scipy.special.chdtri(width, tail)
+    )
 
 
 def fit_signatures(examples: Examples, with_pairs: bool, effort: float) -> tuple[Signatures, tuple[str, ...]]:

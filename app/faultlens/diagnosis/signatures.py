@@ -3,10 +3,10 @@
 from functools import cached_property
 
 import numpy as np
+import scipy
 from msgspec import Struct
-from scipy.special import gammaln
 
-from faultlens.arrays import Bools, Floats, Ints, kernel, require, require_floats, require_indices
+from faultlens.arrays import Floats, Ints, kernel, kernel_step, require, require_floats, require_indices
 from faultlens.charts.baseline import BROKEN, Baseline
 
 UNKNOWN, OVERRULED = -1, -2
@@ -14,11 +14,16 @@ _OVERRULING_ODDS = 3.0
 _USUAL_LEVELS = 24.0
 
 
+@kernel
 def bounded(deviations: Floats, free: int) -> Floats:
     """Deviations as a diagnoser sees them. A tied variable holds or is broken; by how much has no scale."""
-    out = np.minimum(np.maximum(deviations, -1e5), 1e5)
-    if free < out.shape[1]:
-        out[:, free:] = np.sign(out[:, free:]) * BROKEN
+    out = np.empty(deviations.shape)
+    for row in range(len(out)):
+        for column in range(deviations.shape[1]):
+            value = deviations[row, column]
+            out[row, column] = (
+                np.sign(value) * (BROKEN if column >= free else 1e5) if column >= free or abs(value) > 1e5 else value
+            )
     return out
 
 
@@ -69,7 +74,9 @@ class Signatures(Struct, frozen=True, dict=True):
     def _peaks(self, log_determinants: Floats, variables: int) -> Floats:
         """Each cloud's weighted log density at its center."""
         half = self.freedoms / 2
-        constants = gammaln(half + variables / 2) - gammaln(half) - variables / 2 * np.log(half)
+        constants = (
+            scipy.special.gammaln(half + variables / 2) - scipy.special.gammaln(half) - variables / 2 * np.log(half)
+        )
         return np.asarray(np.log(self.weights) + constants - log_determinants / 2)
 
     def distances(self, deviations: Floats) -> Floats:
@@ -83,14 +90,14 @@ class Signatures(Struct, frozen=True, dict=True):
             logs += np.where(codes[:, None] < 0, 0, np.log(shares.T[codes] / shares.max(axis=1)))
         return logs
 
-    def judge(self, deviations: Floats, levels: Ints, leaves: Ints, named: Ints, rivals: Bools) -> Ints:
+    def judge(self, deviations: Floats, levels: Ints, leaves: Ints, named: Ints, order: Ints, usual: Ints) -> Ints:
         """Each complete row's leaf, or UNKNOWN or OVERRULED.
 
-        A leaf names a label and has a line of `rivals`: the clouds that its rows usually come from.
+        A leaf names a label, and has an `order` of the clouds. Its rows come from the first `usual` of them.
         """
         clouds = self.whitening, self.centers, self.axes, self._corrections, self.floors
         densities = self.classes, self._log_peaks, self.freedoms
-        return _judge(deviations, *clouds, *densities, self.level_logs(levels), leaves, named, rivals, self.reach)
+        return _judge(deviations, *clouds, *densities, self.level_logs(levels), leaves, named, order, usual, self.reach)
 
     def posterior(self, deviations: Floats, levels: Ints, labels: int) -> Floats:
         """Each label's probability for complete rows, (rows, labels)."""
@@ -148,7 +155,7 @@ class Signatures(Struct, frozen=True, dict=True):
         return np.concatenate(parts) @ np.linalg.inv(self.whitening).T, levels
 
 
-@kernel
+@kernel_step
 def _whiten(u: Floats, whitening: Floats, white: Floats) -> None:
     for i in range(len(u)):
         total = 0.0
@@ -157,7 +164,7 @@ def _whiten(u: Floats, whitening: Floats, white: Floats) -> None:
         white[i] = total
 
 
-@kernel
+@kernel_step
 def _distance(white: Floats, cloud: int, centers: Floats, axes: Floats, corrections: Floats, floors: Floats) -> float:
     total = 0.0
     for j in range(len(white)):
@@ -197,32 +204,33 @@ def _judge(
     level_logs: Floats,
     leaves: Ints,
     named: Ints,
-    rivals: Bools,
+    order: Ints,
+    usual: Ints,
     reach: float,
 ) -> Ints:
     outcomes, white = leaves.copy(), np.empty(len(whitening))
+    typical, margin = min(reach, len(white) + 2.5 * np.sqrt(len(white))), np.log(_OVERRULING_ODDS)
     for row, leaf in enumerate(leaves):
         _whiten(deviations[row], whitening, white)
         nearest, own, rival = np.inf, -np.inf, -np.inf
-        # The other clouds are tried only for a row that is not typical of the leaf's own.
-        for usual in (True, False):
-            for cloud in range(len(centers)):
-                if rivals[leaf, cloud] == usual:
-                    distance = _distance(white, cloud, centers, axes, corrections, floors)
-                    density = peaks[cloud] - (freedoms[cloud] + len(white)) / 2 * np.log1p(distance / freedoms[cloud])
-                    if level_logs.shape[1]:
-                        density += level_logs[row, classes[cloud]]
-                        # Levels that the fault all but never shows count as distance.
-                        distance += max(0.0, -4 * level_logs[row, classes[cloud]] - _USUAL_LEVELS)
-                    nearest = min(nearest, distance)
-                    if classes[cloud] == named[leaf]:
-                        own = max(own, density)
-                    else:
-                        rival = max(rival, density)
-            if nearest <= min(reach, len(white) + 2.5 * np.sqrt(len(white))):
-                break
+        for place in range(len(centers)):
+            if place == usual[leaf] and nearest <= typical:
+                break  # the other clouds are tried only for a row that is not typical of the leaf's own
+            cloud = order[leaf, place]
+            distance = _distance(white, cloud, centers, axes, corrections, floors)
+            peak, power, ratio = peaks[cloud], (freedoms[cloud] + len(white)) / 2, distance / freedoms[cloud]
+            if level_logs.shape[1]:
+                peak += level_logs[row, classes[cloud]]
+                # Levels that the fault all but never shows count as distance.
+                distance += max(0.0, -4 * level_logs[row, classes[cloud]] - _USUAL_LEVELS)
+            nearest = min(nearest, distance)
+            if classes[cloud] == named[leaf]:
+                own = max(own, peak - power * np.log(1 + ratio))
+            # log(1 + r) is at least 2r / (2 + r), which rules most rivals out more cheaply.
+            elif (peak - own - margin) * (2 + ratio) > 2 * power * ratio:
+                rival = max(rival, peak - power * np.log(1 + ratio))
         if nearest > reach:
             outcomes[row] = UNKNOWN
-        elif rival > own + np.log(_OVERRULING_ODDS):
+        elif rival > own + margin:
             outcomes[row] = OVERRULED
     return outcomes

@@ -63,8 +63,8 @@ class Tree(Struct, frozen=True, dict=True):
 def _walk(rows: Floats, features: Ints, thresholds: Floats, left: Ints, right: Ints) -> Ints:
     leaves = np.empty(len(rows), np.int64)
     for row in range(len(rows)):
-        node = 0
+        node = np.uint64(0)  # unsigned, or each step would also test for an index from the end
         while features[node] >= 0:
-            node = left[node] if rows[row, features[node]] <= thresholds[node] else right[node]
+            node = np.uint64(left[node] if rows[row, np.uint64(features[node])] <= thresholds[node] else right[node])
         leaves[row] = left[node]
     return leaves

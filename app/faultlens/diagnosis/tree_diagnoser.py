@@ -1,11 +1,12 @@
 """What the tree diagnosers share: a leaf gives the answer, and signatures say whether to trust it."""
 
 from functools import cached_property
+from itertools import repeat
 from typing import ClassVar
 
 import numpy as np
 
-from faultlens.arrays import Bools, Floats, Ints, has_gaps, require, require_floats, require_indices
+from faultlens.arrays import Coded, Floats, Ints, distinct_rows, has_gaps, require, require_floats, require_indices
 from faultlens.charts.baseline import Baseline
 from faultlens.diagnosis.diagnoser import (
     Diagnoser,
@@ -14,8 +15,8 @@ from faultlens.diagnosis.diagnoser import (
     Guesses,
     Rule,
     guesses_from,
-    known_fault,
-    pattern_rule,
+    known_faults,
+    pattern_rules,
     soften,
     unknown_fault,
 )
@@ -33,11 +34,12 @@ def leading_labels(probabilities: Floats) -> tuple[Ints, Floats]:
     return labels, np.maximum(np.take_along_axis(probabilities, labels, axis=1), 1e-9)
 
 
-def leaf_checks(labels: Ints, probabilities: Floats, signatures: Signatures, width: int) -> tuple[Ints, Bools]:
-    """The label that each leaf names, and the clouds that its rows are first compared with."""
-    plausible = np.zeros((len(labels), width), np.bool_)
-    np.put_along_axis(plausible, labels, probabilities >= 0.001, axis=1)
-    return labels[:, 0].copy(), np.ascontiguousarray(plausible[:, signatures.classes])
+def leaf_checks(labels: Ints, probabilities: Floats, signatures: Signatures, width: int) -> tuple[Ints, Ints, Ints]:
+    """The label that each leaf names; the clouds, its own and its plausible ones first; how many those are."""
+    nearness = np.zeros((len(labels), width), np.int64)
+    np.put_along_axis(nearness, labels, (probabilities >= 0.001) * (1 + (labels == labels[:, :1])), axis=1)
+    nearness = nearness[:, signatures.classes]
+    return labels[:, 0].copy(), np.argsort(-nearness, axis=1, kind="stable").copy(), (nearness > 0).sum(axis=1)
 
 
 class TreeDiagnoser(Diagnoser, frozen=True, kw_only=True):
@@ -65,7 +67,7 @@ class TreeDiagnoser(Diagnoser, frozen=True, kw_only=True):
         self.signatures.check(baseline, len(self.labels))
 
     @cached_property
-    def _leaf_checks(self) -> tuple[Ints, Bools]:
+    def _leaf_checks(self) -> tuple[Ints, Ints, Ints]:
         return leaf_checks(self.leaf_labels, self.leaf_probabilities, self.signatures, len(self.labels))
 
     @cached_property
@@ -96,18 +98,18 @@ class TreeDiagnoser(Diagnoser, frozen=True, kw_only=True):
         out[overruled] = self.signatures.posterior(deviations[overruled], levels[overruled], len(self.labels))
         return guesses_from(self.labels, out)
 
-    def diagnose(self, evidence: Evidence, memory: Floats) -> list[Diagnosis]:
+    def diagnose(self, evidence: Evidence, memory: Floats) -> Coded[Diagnosis]:
         leaves, deviations, levels = self._outcomes(evidence)
-        answers = self._answers
-        return [
-            answers.get(leaf)
-            or (
-                self._at_leaf(evidence, leaf)
-                if leaf >= 0
-                else self._without_tree(evidence, deviations[row], levels[row])
-            )
-            for row, leaf in enumerate(leaves.tolist())
+        firsts, codes = distinct_rows(leaves.reshape(-1, 1))
+        known = self._answers
+        answers = [
+            known.get(leaf) or (self._at_leaf(evidence, leaf) if leaf >= 0 else known[UNKNOWN])
+            for leaf in leaves[firsts].tolist()
         ]
+        if len(rows := (leaves < UNKNOWN).nonzero()[0]):
+            codes[rows] = np.arange(len(answers), len(answers) + len(rows))
+            answers += self._without_tree(evidence, deviations[rows], levels[rows])
+        return Coded(answers, codes)
 
     def rules(self, evidence: Evidence) -> list[Rule]:
         answers = (self._at_leaf(evidence, leaf) for leaf in range(len(self.leaf_labels)))
@@ -115,26 +117,24 @@ class TreeDiagnoser(Diagnoser, frozen=True, kw_only=True):
 
     def _at_leaf(self, evidence: Evidence, leaf: int) -> Diagnosis:
         rule = [self.condition(evidence, feature, *limits) for feature, limits in self.bounds(leaf).items()]
-        self._answers[leaf] = known_fault(
+        (self._answers[leaf],) = known_faults(
             self.name,
             [self.labels[label] for label in self.leaf_labels[leaf]],
-            soften(self.leaf_probabilities[leaf], self.temperature),
-            rule or ["the measurements match the trained fault"],
+            soften(self.leaf_probabilities[leaf : leaf + 1], self.temperature),
+            [rule or ["the measurements match the trained fault"]],
         )
         return self._answers[leaf]
 
-    def _without_tree(self, evidence: Evidence, deviations: Floats, levels: Ints) -> Diagnosis:
-        """For an overruled leaf, and for a row with gaps: guessing a split's value would feign certainty."""
-        if has_gaps(deviations):
-            probabilities = self.signatures.posterior_with_gaps(deviations, levels, len(self.labels))
-        else:
-            probabilities = self.signatures.posterior(deviations[None], levels[None], len(self.labels))[0]
-        if not probabilities.any():
-            return self._answers[UNKNOWN]
-        softened = soften(probabilities, max(self.temperature, 1))
-        return known_fault(
-            self.name,
-            self.labels,
-            softened,
-            pattern_rule(evidence, deviations, "this pattern is closest to the fault's signature"),
+    def _without_tree(self, evidence: Evidence, deviations: Floats, levels: Ints) -> list[Diagnosis]:
+        """For overruled leaves, and for rows with gaps: guessing a split's value would feign certainty."""
+        labels, gappy = len(self.labels), np.isnan(deviations.sum(axis=1))
+        probabilities = np.empty((len(deviations), labels))
+        probabilities[~gappy] = self.signatures.posterior(deviations[~gappy], levels[~gappy], labels)
+        for row in gappy.nonzero()[0]:
+            probabilities[row] = self.signatures.posterior_with_gaps(deviations[row], levels[row], labels)
+        known = probabilities.sum(axis=1) > 0
+        rules = pattern_rules(evidence, deviations[known], repeat("this pattern is closest to the fault's signature"))
+        found = iter(
+            known_faults(self.name, self.labels, soften(probabilities[known], max(self.temperature, 1)), rules)
         )
+        return [next(found) if is_known else self._answers[UNKNOWN] for is_known in known.tolist()]

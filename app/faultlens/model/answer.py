@@ -1,19 +1,25 @@
 """Verdicts as the nested JSON answer."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from functools import lru_cache
 from itertools import repeat
 from operator import attrgetter
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+import numpy as np
+from msgspec import Meta, Raw, Struct
 from msgspec.json import encode
+from numpy.typing import NDArray
 
+from faultlens.arrays import Coded
 from faultlens.charts.ram import RARE_LEVEL
 from faultlens.diagnosis.diagnoser import Diagnosis
 from faultlens.model.summary import summaries
 from faultlens.model.verdicts import NOT_SCORED, STATUSES, Ranking, Status, Verdicts, in_blocks
 
+_BLOCK_ROWS = 1000  # their objects and their text stay in the processor's cache
 Direction = Literal["high", "low"]
 Kind = Literal["mean", "variance", "stuck", "category"]
 # By mark, in the order of charts.ram.
@@ -64,26 +70,29 @@ class Scored(Struct, gc=False):
     verdicts: list[Verdict]
 
 
+@lru_cache(maxsize=256)
+def _named(names: tuple[str | None, ...]) -> NDArray[np.object_]:
+    return np.array(names, object)
+
+
 def _contributions(verdicts: Verdicts, ranking: Ranking, count: int) -> list[Sequence[Contribution]]:
-    variables, marks = ranking.variables.tolist(), ranking.marks.tolist()
     entries = list(
         map(
             Contribution,
-            map(verdicts.variables.__getitem__, variables),
+            _named(verdicts.variables)[ranking.variables].tolist(),
             *ranking.numbers.tolist(),
-            map(_DIRECTIONS.__getitem__, marks),
+            _named(_DIRECTIONS)[ranking.marks].tolist(),
             ranking.flagged.tolist(),
-            map(_KINDS.__getitem__, marks),
+            _named(_KINDS)[ranking.marks].tolist(),
             repeat(None),
         )
     )
+    ends, rows = ranking.ends.tolist(), verdicts.explained.tolist()
+    for entry in (ranking.marks >= RARE_LEVEL).nonzero()[0].tolist() if verdicts.rows.levels.size else ():
+        entries[entry].level = verdicts.level(rows[bisect_right(ends, entry)], ranking.variables[entry])
     by_row: list[Sequence[Contribution]] = [()] * count
-    start, has_levels = 0, verdicts.rows.levels.size
-    for row, end in zip(verdicts.explained.tolist(), ranking.ends.tolist(), strict=True):
-        for entry in range(start, end) if has_levels else ():
-            if marks[entry] >= RARE_LEVEL:
-                entries[entry].level = verdicts.level(row, variables[entry])
-        by_row[row], start = entries[start:end], end
+    for row, start, end in zip(rows, [0, *ends], ends, strict=False):
+        by_row[row] = entries[start:end]
     return by_row
 
 
@@ -96,7 +105,8 @@ def _charts(verdicts: Verdicts, count: int) -> list[dict[str, ChartValue]]:
     return by_row
 
 
-def to_verdicts(verdicts: Verdicts, top: int) -> list[Verdict]:
+def to_verdicts(verdicts: Verdicts, top: int, encoded: bool = False) -> list[Verdict]:
+    """With `encoded`, each diagnosis comes as JSON, made once for all the rows that share it."""
     ranking, missing, status, intake = (
         verdicts.ranking(top),
         verdicts.missing(),
@@ -112,7 +122,7 @@ def to_verdicts(verdicts: Verdicts, top: int) -> list[Verdict]:
             intake.by_verdict(intake.ids) if intake.ids else nothing,
             intake.by_verdict(intake.times) if intake.times else nothing,
             map(STATUSES.__getitem__, status),
-            summaries(verdicts, ranking, missing),
+            summaries(verdicts, ranking, missing).cells(),
             _charts(verdicts, len(status)),
             _contributions(verdicts, ranking, len(status)),
             nothing,
@@ -122,8 +132,12 @@ def to_verdicts(verdicts: Verdicts, top: int) -> list[Verdict]:
             intake.by_verdict(intake.recipes) if intake.recipes else nothing,
         )
     )
-    for row, diagnosis in zip(verdicts.signalled.tolist(), verdicts.diagnoses or (), strict=False):
-        listed[row].diagnosis = diagnosis
+    if diagnoses := verdicts.diagnoses:
+        shared: Coded[Any] = (
+            Coded([Raw(encode(own)) for own in diagnoses.values], diagnoses.codes) if encoded else diagnoses
+        )
+        for row, diagnosis in zip(verdicts.signalled.tolist(), shared.cells(), strict=True):
+            listed[row].diagnosis = diagnosis
     for row, names in missing.items():
         listed[row].missing = names
     for verdict in listed if NOT_SCORED in status else ():
@@ -132,14 +146,17 @@ def to_verdicts(verdicts: Verdicts, top: int) -> list[Verdict]:
     return listed
 
 
-def in_table_order(parts: Sequence[Verdicts], top: int) -> list[Verdict]:
-    return sorted((verdict for part in parts for verdict in to_verdicts(part, top)), key=attrgetter("row"))
+def in_table_order(parts: Sequence[Verdicts], top: int, encoded: bool = False) -> list[Verdict]:
+    listed = [verdict for part in parts for verdict in to_verdicts(part, top, encoded)]
+    listed.sort(key=attrgetter("row"))
+    return listed
 
 
-def to_json(parts: Sequence[Verdicts], model: str, version: int, top: int) -> Iterator[bytes]:
+def to_json(parts: Sequence[Verdicts], model: str, version: int, top: int) -> Iterator[bytes | memoryview]:
     """The answer in pieces."""
     worst = STATUSES[max(part.status.max() for part in parts)]
     yield encode(Scored(model, version, worst, []))[:-2]  # up to the list's opening bracket
-    for number, block in enumerate(in_blocks(parts)):
-        yield b"," * bool(number) + encode(in_table_order(block, top))[1:-1]
+    for number, block in enumerate(in_blocks(parts, _BLOCK_ROWS)):
+        yield b"," * bool(number)
+        yield memoryview(encode(in_table_order(block, top, encoded=True)))[1:-1]
     yield b"]}"

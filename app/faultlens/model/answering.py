@@ -4,11 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 from msgspec.json import encode
 
 from faultlens.model.answer import Scored, to_json, to_verdicts
-from faultlens.model.flat import to_frame
+from faultlens.model.flat import to_flat
 from faultlens.model.intake import Intake
 from faultlens.model.model import Model
 from faultlens.model.options import ScoreOptions
@@ -16,8 +15,9 @@ from faultlens.model.report import Report
 from faultlens.model.scoring import Part, judge
 from faultlens.model.together import join
 from faultlens.model.verdicts import STATUSES, Status, Verdicts, in_blocks
-from faultlens.tables.write import WRITERS
+from faultlens.tables.write import WRITERS, Flat, stacked, take
 
+_FLAT_BLOCK_ROWS = 16_384
 StatusCounts = Mapping[Status, int]
 
 
@@ -31,7 +31,8 @@ class Order(NamedTuple):
 
 
 def _verdicts(model: Model, intake: Intake, order: Order) -> Verdicts:
-    return judge(model, intake, {}, order.options.explain == "all" or order.media_type in WRITERS)[0]
+    is_flat = order.media_type in WRITERS
+    return judge(model, intake, {}, order.options.explain == "all" or is_flat, is_flat and not order.options.summary)[0]
 
 
 def _counts(parts: Sequence[Verdicts]) -> StatusCounts:
@@ -39,12 +40,21 @@ def _counts(parts: Sequence[Verdicts]) -> StatusCounts:
     return {status: count for status, count in zip(STATUSES, np.asarray(counts).tolist(), strict=True) if count}
 
 
-def answer_in_pieces(report: Report, parts: Sequence[Part], order: Order) -> tuple[Iterator[bytes], StatusCounts]:
+def _in_table_order(parts: Sequence[Verdicts], report: Report, order: Order) -> Flat:
+    flats = [to_flat(part, report, order.options.summary) for part in parts]
+    rows = np.concatenate([part.intake.table_rows() for part in parts if part.intake])
+    flat = flats[0] if len(flats) == 1 else stacked(flats)
+    return flat if (rows[1:] > rows[:-1]).all() else take(flat, rows.argsort())
+
+
+def answer_in_pieces(
+    report: Report, parts: Sequence[Part], order: Order
+) -> tuple[Iterator[bytes | memoryview], StatusCounts]:
     verdicts = [_verdicts(part.model, part.intake, order) for part in parts]
     counts = _counts(verdicts)
     if order.media_type in WRITERS:
-        frames = (pl.concat(to_frame(own, report) for own in block).sort("row") for block in in_blocks(verdicts))
-        return WRITERS[order.media_type](frames), counts
+        blocks = in_blocks(verdicts, _FLAT_BLOCK_ROWS)
+        return WRITERS[order.media_type](_in_table_order(block, report, order) for block in blocks), counts
     return to_json(verdicts, order.name, order.version, order.options.top), counts
 
 
@@ -53,11 +63,11 @@ def answer_each(
 ) -> tuple[list[bytes], StatusCounts]:
     """One answer for each table. Their verdicts must be their rows in order."""
     verdicts, start, answers = _verdicts(model, join(intakes), order), 0, []
-    frame = to_frame(verdicts, report) if order.media_type in WRITERS else None
-    listed = to_verdicts(verdicts, order.options.top) if frame is None else []
+    flat = to_flat(verdicts, report, order.options.summary) if order.media_type in WRITERS else None
+    listed = to_verdicts(verdicts, order.options.top) if flat is None else []
     for intake in intakes:
         count = len(intake.sample.runs)
-        if frame is None:
+        if flat is None:
             own = listed[start : start + count]
             for verdict in own:
                 verdict.row -= start
@@ -65,9 +75,7 @@ def answer_each(
                 encode(Scored(order.name, order.version, max([v.status for v in own], key=STATUSES.index), own))
             )
         else:
-            lines = frame.slice(start, count)
-            answers.append(
-                b"".join(WRITERS[order.media_type]([lines.replace_column(0, pl.Series("row", range(count)))]))
-            )
+            lines = take(flat, slice(start, start + count)) | {"row": np.arange(count)}
+            answers.append(b"".join(WRITERS[order.media_type]([lines])))
         start += count
     return answers, _counts([verdicts])

@@ -87,7 +87,7 @@ def _outcomes(model: AnyModel, table: Table, options: EvaluateOptions) -> Outcom
     status, runs, diagnoses = [], [], dict[int, Diagnosis]()
     for number, (own, rows, intake) in enumerate(read(model, table, options).parts):
         verdicts, _ = judge(own, intake, {}, explain_all=False)
-        diagnoses.update(zip((verdicts.signalled + len(labels)).tolist(), verdicts.diagnoses or (), strict=False))
+        diagnoses.update((len(labels) + row, diagnosis) for row, diagnosis in verdicts.diagnosed())
         labels += intake.by_verdict(read_labels(rows, options, resolve_settings(options, own.report.settings, {})))
         status.append(verdicts.status)
         runs += [(number, run) for run in verdicts.rows.runs.tolist()]

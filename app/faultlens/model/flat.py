@@ -4,59 +4,68 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import polars as pl
 
-from faultlens.arrays import Ints
-from faultlens.charts.chart import Reading
+from faultlens.arrays import Coded, Ints
 from faultlens.model.report import Report
 from faultlens.model.summary import summaries
 from faultlens.model.verdicts import NOT_SCORED, STATUSES, Verdicts
+from faultlens.tables.write import Cells, Flat, Kind
 
-FIELD_TYPES: dict[str, Any] = dict.fromkeys(
-    ("id", "status", "subgroup", "recipe", "label", "missing", "summary"), pl.String
-) | {
-    "row": pl.Int64,
-    "time": pl.Datetime("us", "UTC"),
-    "size": pl.Int64,
-    "known": pl.Boolean,
-    "probability": pl.Float64,
-}
+# The other columns are numbers.
+KINDS: dict[str, Kind] = {"time": "time", "known": "flag", "status": "code", "label": "code"}
+KINDS |= dict.fromkeys(("id", "subgroup", "recipe", "missing", "summary"), "text")
 
 
-def to_frame(verdicts: Verdicts, report: Report) -> pl.DataFrame:
-    shown = [variable.name for variable in report.variables]
-    status, missing, intake = verdicts.status, verdicts.missing(), verdicts.intake
-    height = len(status)
+def column_names(reports: Sequence[Report], summary: bool) -> list[str]:
+    """For verdicts of any of these versions."""
+    names = ["row", "id", "time", "status"]
+    names += ["subgroup", "size"] * any(report.subgroups for report in reports)
+    names += ["recipe"] * any(report.recipes for report in reports)
+    names += [chart + end for report in reports for chart in report.charts for end in ("", "_limit")]
+    names += [f"d_{variable.name}" for report in reports for variable in report.variables]
+    return list(dict.fromkeys([*names, "known", "label", "probability", "missing", *["summary"] * summary]))
+
+
+def to_flat(verdicts: Verdicts, report: Report, summary: bool) -> Flat:
+    status, missing, intake, height = verdicts.status, verdicts.missing(), verdicts.intake, len(verdicts.signals)
     assert intake is not None
+    nothing: Coded[Any] = Coded([None], np.zeros(height, np.int64))
 
-    def spread(rows: Ints | list[int], values: Sequence[Any], dtype: Any) -> pl.Series:
-        places = np.full(height, len(values))
-        places[rows[: len(values)]] = np.arange(len(values))
-        return pl.Series([*values, None], dtype=dtype).gather(places)
+    def spread(rows: Ints | list[int], values: Sequence[Any], codes: Ints) -> Coded[Any]:
+        everywhere = np.full(height, len(values))
+        everywhere[rows] = codes
+        return Coded([*values, None], everywhere)
 
-    columns = {
-        "row": pl.Series(intake.table_rows()),
-        "id": pl.Series(intake.by_verdict(intake.ids) if intake.ids else [None] * height, dtype=pl.String),
-        "time": pl.Series(
-            intake.by_verdict(intake.times) if intake.times else [None] * height, dtype=pl.Datetime("us", "UTC")
-        ),
-        "status": pl.Series(STATUSES).gather(status),
-    }
+    given = {"id": intake.ids, "time": intake.times, "recipe": intake.recipes}
+    coded: dict[str, Coded[Any]] = {name: Coded.of(intake.by_verdict(cells)) for name, cells in given.items() if cells}
+    coded["status"] = Coded(STATUSES, status)
+    numbers: Flat = {"row": intake.table_rows()}
     if verdicts.sizes is not None:
-        columns |= {"subgroup": pl.Series(intake.subgroup_names, dtype=pl.String), "size": pl.Series(verdicts.sizes)}
-    if intake.recipes:
-        columns["recipe"] = pl.Series(intake.by_verdict(intake.recipes), dtype=pl.String)
-    for name in report.charts:
-        reading = verdicts.charts.get(name) or Reading(*np.full((2, height), np.nan))
-        columns[name] = pl.Series(np.where(status == NOT_SCORED, np.nan, reading.values), nan_to_null=True)
-        columns[f"{name}_limit"] = pl.Series(reading.limits, nan_to_null=True)
-    d = np.full((len(shown), height), np.nan)
-    d[: len(verdicts.variables), verdicts.explained] = verdicts.blame.d.T
-    by_name = dict.fromkeys(shown, d[-1]) | dict(zip(verdicts.variables, d, strict=False))
-    columns |= {f"d_{name}": pl.Series(by_name[name], nan_to_null=True) for name in shown}
-    for field, dtype in (("known", pl.Boolean), ("label", pl.String), ("probability", pl.Float64)):
-        found = [getattr(diagnosis, field) for diagnosis in verdicts.diagnoses or ()]
-        columns[field] = spread(verdicts.signalled, found, dtype)
-    columns["missing"] = spread(list(missing), ["; ".join(names) for names in missing.values()], pl.String)
-    columns["summary"] = pl.Series(summaries(verdicts, verdicts.ranking(0), missing), dtype=pl.String)
-    return pl.DataFrame(columns)
+        numbers["size"], coded["subgroup"] = verdicts.sizes, Coded.of(intake.subgroup_names or ())
+    for name, reading in verdicts.charts.items():
+        numbers[name], numbers[f"{name}_limit"] = np.where(status == NOT_SCORED, np.nan, reading.values), reading.limits
+    if len(verdicts.explained) == height:
+        d = verdicts.blame.d.T.copy()
+    else:
+        d = np.full((len(verdicts.variables), height), np.nan)
+        d[:, verdicts.explained] = verdicts.blame.d.T
+    numbers |= {f"d_{name}": own for name, own in zip(verdicts.variables, d, strict=True)}
+    if verdicts.diagnoses:
+        found, codes = spread(verdicts.signalled, *verdicts.diagnoses)
+        coded["known"] = Coded([own and own.known for own in found], codes)
+        coded["label"] = Coded([own and own.label for own in found], codes)
+        numbers["probability"] = np.array([own and own.probability for own in found], np.float64)[codes]
+    if missing:
+        coded["missing"] = spread(
+            list(missing), ["; ".join(names) for names in missing.values()], np.arange(len(missing))
+        )
+    if summary:
+        coded["summary"] = summaries(verdicts, verdicts.ranking(0), missing)
+    return {
+        name: Cells(KINDS[name], coded.get(name, nothing))
+        if name in KINDS
+        else numbers[name]
+        if name in numbers
+        else np.full(height, np.nan)
+        for name in column_names([report], summary)
+    }

@@ -95,7 +95,9 @@ class Model(Struct, frozen=True, dict=True):
             self.baseline, self.variables, self._level_names, rows.values, deviations, rows.levels, rows.runs, signalled
         )
 
-    def judge(self, sample: Sample, memory: Floats | None = None, explain_all: bool = False) -> Verdicts:
+    def judge(
+        self, sample: Sample, memory: Floats | None = None, explain_all: bool = False, only_d: bool = False
+    ) -> Verdicts:
         """Updates `memory`, (runs, memory_size), in place. Without it, every run begins here."""
         own, *slices = self._memory_slices
         if memory is None:
@@ -111,7 +113,7 @@ class Model(Struct, frozen=True, dict=True):
             signalled |= reading.signals()
         signalled &= scorable
         explained = (scorable if explain_all else signalled).nonzero()[0]
-        blame = decompose(rows, explained, self.flag_rule)
+        blame = decompose(rows, explained, self.flag_rule, only_d)
         for chart, reading in zip(self.charts, readings, strict=True) if len(explained) else ():
             chart.explain(rows, reading, explained, blame)
 

@@ -10,6 +10,7 @@ from faultlens.model.bundle import Bundle, PhaseOneRows
 from faultlens.model.labelled import read_labels
 from faultlens.model.model import Model
 from faultlens.model.options import RoleOptions, TrainOptions
+from faultlens.model.report import Report
 from faultlens.onset.network import Network, fit_networks
 from faultlens.tables.table import Table
 
@@ -29,13 +30,17 @@ def phase_one_rows(model: Model, stored: PhaseOneRows) -> Rows:
     return make_rows(model.baseline, intake.sample.take(units))
 
 
-def networks_for(model: Model, phase1: Rows, shifted: Rows | None) -> tuple[Network, ...]:
-    groups = phase1.subgroups
-    if groups is None:
+def check_for_networks(report: Report) -> None:
+    if not report.subgroups:
         raise BadInputError(
             "anova_nn needs a model of subgroups. Fit one with `subgroup` or `subgroup_size`, or use method=auto."
         )
-    return fit_networks(model.baseline, model.variables, groups, shifted and shifted.subgroups)
+
+
+def networks_for(model: Model, phase1: Rows, shifted: Rows | None) -> tuple[Network, ...]:
+    check_for_networks(model.report)
+    assert phase1.subgroups is not None
+    return fit_networks(model.baseline, model.variables, phase1.subgroups, shifted and shifted.subgroups)
 
 
 def train_network(bundle: Bundle, table: Table | None, options: TrainOptions) -> Bundle:

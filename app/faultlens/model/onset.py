@@ -12,7 +12,7 @@ from faultlens.charts.rows import Sample
 from faultlens.errors import BadInputError, Notice, quote
 from faultlens.model.bundle import PhaseOneRows
 from faultlens.model.model import Model
-from faultlens.model.networks import networks_for, phase_one_rows
+from faultlens.model.networks import check_for_networks, networks_for, phase_one_rows
 from faultlens.model.options import OnsetOptions
 from faultlens.model.recipes import UNSEEN, AnyModel, Recipes, deal_to
 from faultlens.names import key
@@ -119,6 +119,8 @@ def find_onset(
     """`yardstick_of` takes a recipe."""
     if options.rule == "binomial" and options.method != "anova_nn":
         raise BadInputError("rule=binomial applies to the network's calls. Add method=anova_nn, or leave the rule out.")
+    if options.method == "anova_nn":
+        check_for_networks(whole.report)
     warnings = list(table.source.notices)
     options, recipe = _with_time(whole, table, options, warnings), None
     if isinstance(whole, Recipes):

@@ -101,6 +101,10 @@ class Explaining(Options):
     top: int = Field(10, ge=0, le=100_000, description="How many contributions a verdict lists.")
 
 
+class _Flattening(Options):
+    summary: bool = Field(False, description="Add the `summary` column to a flat answer. JSON always has it.")
+
+
 class _Dating(Options):
     method: Literal["auto", "anova_nn"] = Field(
         "auto", description="`anova_nn` is the published network, for subgroups."
@@ -117,7 +121,7 @@ class TrainOptions(ReadOptions, VersionOptions, ActivateOptions, RoleOptions, Sh
     pass
 
 
-class ScoreOptions(ReadOptions, RoleOptions, VersionOptions, Explaining):
+class ScoreOptions(ReadOptions, RoleOptions, VersionOptions, _Flattening, Explaining):
     pass
 
 

@@ -25,7 +25,7 @@ class Column(Struct):
     sample: list[str | None]
 
 
-class Point(Struct):
+class PhaseOnePoint(Struct):
     row: int
     id: str | None
     value: float
@@ -37,7 +37,7 @@ class PhaseOneChart(Struct):
     recipe: str | None
     chart: str
     count: int
-    points: Annotated[list[Point], Meta(description="Of a long Phase I, the worst of each stretch.")]
+    points: Annotated[list[PhaseOnePoint], Meta(description="Of a long Phase I, the worst of each stretch.")]
 
 
 class Preview(Struct):
@@ -62,13 +62,13 @@ def _columns(table: Table, report: Report | None) -> list[Column]:
     ]
 
 
-def _points(trace: Trace, ids: list[str | None] | None) -> list[Point]:
+def _points(trace: Trace, ids: list[str | None] | None) -> list[PhaseOnePoint]:
     values = np.nan_to_num(trace.values)
     badness = np.minimum(values / trace.limits, 1e6) + 1e7 * trace.outlying
     stretches = np.array_split(np.argsort(trace.rows, kind="stable"), min(MOST_POINTS, len(values)))
     shown = [stretch[badness[stretch].argmax()] for stretch in stretches]
     columns = (own[shown].tolist() for own in (trace.rows, values, trace.limits, trace.outlying))
-    return [Point(row, ids[row] if ids else None, *rest) for row, *rest in zip(*columns, strict=True)]
+    return [PhaseOnePoint(row, ids[row] if ids else None, *rest) for row, *rest in zip(*columns, strict=True)]
 
 
 def preview(table: Table, options: FitOptions) -> Preview:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from msgspec.structs import replace
-from scipy import special
 
 from faultlens.arrays import Bools, Floats, Ints
 from faultlens.charts.baseline import Baseline
@@ -108,7 +108,7 @@ def fit_notices(phase1: PhaseOne, variables: Sequence[str], review: PhaseOneRevi
             "missing_values",
             f"Missing Phase-I values: {gaps}. Their rows were kept for the values they have.",
         )
-    inflation = baseline.limits[-1] / special.chdtri(baseline.free, alpha)
+    inflation = baseline.limits[-1] / scipy.special.chdtri(baseline.free, alpha)
     if baseline.shrunk:
         yield Notice(
             "more_columns_than_rows",
@@ -121,7 +121,7 @@ def fit_notices(phase1: PhaseOne, variables: Sequence[str], review: PhaseOneRevi
             f"With {baseline.rows:.0f} rows, the limit is {inflation:.3g} times what a long Phase I would give, "
             "so small faults can pass. False alarms still match alpha on average.",
         )
-    if review.outlier_count and special.bdtrc(review.outlier_count - 1, count, alpha) < 0.05:
+    if review.outlier_count and scipy.special.bdtrc(review.outlier_count - 1, count, alpha) < 0.05:
         yield Notice(
             "phase1_outliers",
             f"Phase-I rows above their limit: {review.outlier_count}, where chance gives {count * alpha:.2g}. "

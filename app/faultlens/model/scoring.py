@@ -46,10 +46,12 @@ def read(model: AnyModel, table: Table, roles: RoleOptions) -> Reading:
     return Reading(parts, dealt.stretches)
 
 
-def judge(model: Model, intake: Intake, state: State, explain_all: bool) -> tuple[Verdicts, State]:
+def judge(
+    model: Model, intake: Intake, state: State, explain_all: bool, only_d: bool = False
+) -> tuple[Verdicts, State]:
     """Returns the state of the runs that the rows continued or began."""
     memory = recall(state, intake.run_names, model.memory_size)
-    verdicts = model.judge(intake.sample, memory, explain_all)
+    verdicts = model.judge(intake.sample, memory, explain_all, only_d)
     verdicts.intake = intake
     return verdicts, dict(zip(intake.run_names, map(RunState, memory), strict=True)) if model.memory_size else {}
 

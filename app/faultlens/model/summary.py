@@ -2,6 +2,9 @@
 
 from functools import lru_cache
 
+import numpy as np
+
+from faultlens.arrays import Bools, Coded, Ints, distinct_rows, kernel
 from faultlens.charts.ram import HIGH, LOW, NARROWER, NEW_LEVEL, RARE_LEVEL, STUCK, WIDER
 from faultlens.diagnosis.diagnoser import Diagnosis
 from faultlens.errors import quote
@@ -77,27 +80,52 @@ def _why_not_scored(verdicts: Verdicts, row: int, missing: list[str]) -> str:
     return "Not scored: every variable drifts, and is judged against the row before. Send consecutive rows."
 
 
-def summaries(verdicts: Verdicts, ranking: Ranking, missing: dict[int, list[str]]) -> list[str]:
-    signals, has_levels = verdicts.signals.tolist(), bool(verdicts.rows.levels.size)
-    texts = [_IN_CONTROL] * len(signals)
-    movements: dict[tuple[int, ...], str] = {}
-    for row, moved in zip(verdicts.explained.tolist(), map(tuple, ranking.moved.tolist()), strict=True):
-        if signals[row]:
-            if has_levels or moved not in movements:
-                marked = [divmod(code, MARKS) for code in moved[1:] if code]
+def summaries(verdicts: Verdicts, ranking: Ranking, missing: dict[int, list[str]]) -> Coded[str]:
+    """Rows that moved alike and have one diagnosis share their text."""
+    diagnoses, diagnosed = verdicts.diagnoses or ((), verdicts.explained[:0])
+    is_particular = ~verdicts.rows.scorable
+    is_particular[list(missing)] = True
+    traits = _traits(
+        verdicts.signals, verdicts.explained, ranking.moved, diagnosed, is_particular, verdicts.rows.baseline.size
+    )
+    firsts, codes = distinct_rows(traits)
+    endings = [f" {suspects(diagnosis)}" for diagnosis in diagnoses] or [""]
+    texts, movements = [], dict[tuple[int, ...], str]()
+    for row, (signal, diagnosis, particular, flagged, *marks) in zip(
+        firsts.tolist(), traits[firsts].tolist(), strict=True
+    ):
+        text = _IN_CONTROL
+        if signal:
+            moved = (flagged, *marks, particular)
+            if moved not in movements:
+                marked = [divmod(code, MARKS) for code in marks if code]
                 named = [
                     (verdicts.variables[at], mark, verdicts.level(row, at) if mark in _LEVEL_VERBS else None)
                     for at, mark in marked
                 ]
-                movements[moved] = movement(tuple(named), moved[0])
-            texts[row] = movements[moved]
-    sentences: dict[int, str] = {}  # rows that reach the same leaf share one Diagnosis object
-    for row, diagnosis in zip(verdicts.signalled.tolist(), verdicts.diagnoses or (), strict=False):
-        if id(diagnosis) not in sentences:
-            sentences[id(diagnosis)] = " " + suspects(diagnosis)
-        texts[row] += sentences[id(diagnosis)]
-    for row, names in missing.items():
-        texts[row] += f" Missing: {_some(names)}."
-    for row in (~verdicts.rows.scorable).nonzero()[0].tolist():
-        texts[row] = _why_not_scored(verdicts, row, missing.get(row, []))
-    return texts
+                movements[moved] = movement(tuple(named), flagged)
+            text = movements[moved] + endings[diagnosis]
+        if particular and not verdicts.rows.scorable[row]:
+            text = _why_not_scored(verdicts, row, missing.get(row, []))
+        elif row in missing:
+            text += f" Missing: {_some(missing[row])}."
+        texts.append(text)
+    return Coded(texts, codes)
+
+
+@kernel
+def _traits(signals: Bools, explained: Ints, moved: Ints, diagnosed: Ints, is_particular: Bools, numeric: int) -> Ints:
+    """All that a row's text depends on: it signals, its diagnosis, it is like no other, and `moved`."""
+    traits, signal = np.zeros((len(signals), 3 + moved.shape[1]), np.int64), 0
+    for at, row in enumerate(explained):
+        if signals[row]:
+            traits[row, 0], traits[row, 1] = 1, diagnosed[signal] if len(diagnosed) else 0
+            signal += 1
+            for place in range(moved.shape[1]):
+                traits[row, 3 + place] = moved[at, place]
+                if place and moved[at, place] // MARKS >= numeric:  # the text names a category's level
+                    traits[row, 2] = 1 + row
+    for row in range(len(signals)):
+        if is_particular[row]:
+            traits[row, 2] = 1 + row
+    return traits

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from faultlens.arrays import BLOCK_ROWS, Bools, Floats, Ints, has_gaps, kernel
+from faultlens.arrays import Bools, Coded, Floats, Ints, has_gaps, kernel, kernel_step, largest
 from faultlens.charts.chart import Reading
 from faultlens.charts.ram import AS_MEASURED, HIGH, LOW, Blame
 from faultlens.charts.rows import Rows
@@ -42,7 +42,7 @@ class Verdicts:
     charts: dict[str, Reading]
     explained: Ints  # the rows that `blame` covers
     blame: Blame
-    diagnoses: list[Diagnosis] | None  # of the rows that signal
+    diagnoses: Coded[Diagnosis] | None  # of the rows that signal
     intake: Intake | None = None
 
     @property
@@ -58,7 +58,7 @@ class Verdicts:
         assert self.intake is not None
         at = np.searchsorted(self.explained, places).clip(0, len(self.explained) - 1)
         explained = self.explained[at] == places if len(self.explained) else np.zeros(len(places), np.bool_)
-        diagnosed = np.searchsorted(self.signalled, places[self.signals[places]]).tolist()
+        diagnosed = np.searchsorted(self.signalled, places[self.signals[places]])
         names = self.intake.subgroup_names
         return Verdicts(
             self.variables,
@@ -71,13 +71,17 @@ class Verdicts:
             },
             explained.nonzero()[0],
             Blame._make(part[at[explained]] for part in self.blame),
-            self.diagnoses and [self.diagnoses[place] for place in diagnosed],
+            self.diagnoses and self.diagnoses.take(diagnosed),
             replace(
                 self.intake,
                 rows=places if self.intake.rows is None else self.intake.rows[places],
                 subgroup_names=names and [names[place] for place in places.tolist()],
             ),
         )
+
+    def diagnosed(self) -> Iterator[tuple[int, Diagnosis]]:
+        """With each one's row."""
+        return zip(self.signalled.tolist(), self.diagnoses.cells() if self.diagnoses else (), strict=False)
 
     def ranking(self, top: int) -> Ranking:
         return Ranking(*_rank(self.rows.values, self.explained, *self.blame[:4], top))
@@ -100,12 +104,12 @@ class Verdicts:
         return {row: [self.variables[at] for _, at in own] for row, own in groupby(cells, itemgetter(0))}
 
 
-def in_blocks(parts: Sequence[Verdicts]) -> Iterator[list[Verdicts]]:
-    """For a few thousand of the table's rows at a time, so that an answer need not be held whole."""
-    if sum(len(part.signals) for part in parts) <= BLOCK_ROWS * 2:
+def in_blocks(parts: Sequence[Verdicts], rows: int) -> Iterator[list[Verdicts]]:
+    """For so many of the table's `rows` at a time, so that an answer need not be held whole."""
+    if sum(len(part.signals) for part in parts) <= rows:
         yield list(parts)
         return
-    numbers = [part.intake.table_rows() // BLOCK_ROWS for part in parts if part.intake]
+    numbers = [part.intake.table_rows() // rows for part in parts if part.intake]
     orders = [np.argsort(own, kind="stable") for own in numbers]
     blocks = np.arange(max(own.max() for own in numbers) + 2)
     starts = [np.searchsorted(own[order], blocks) for own, order in zip(numbers, orders, strict=True)]
@@ -115,24 +119,7 @@ def in_blocks(parts: Sequence[Verdicts]) -> Iterator[list[Verdicts]]:
             yield taken
 
 
-@kernel
-def _largest(d: Floats, allowed: Bools, best: Ints) -> int:
-    """Fill `best` with the places of the largest allowed d, largest first. Returns how many there are."""
-    count = 0
-    for column in range(len(d) if len(best) else 0):
-        # Within rounding is a tie, so that the order does not hang on the units.
-        size = d[column] * (1 - 1e-10)
-        if allowed[column] and size >= 0 and (count < len(best) or size > d[best[-1]]):
-            count = min(count + 1, len(best))
-            at = count - 1
-            while at and size > d[best[at - 1]]:
-                best[at] = best[at - 1]
-                at -= 1
-            best[at] = column
-    return count
-
-
-@kernel
+@kernel_step
 def _mark(given: int, value: float, expected: float) -> int:
     return given if given != AS_MEASURED else HIGH if value > expected else LOW
 
@@ -148,7 +135,7 @@ def _rank(
     every, end = np.ones(d.shape[1], np.bool_), 0
     for at, row in enumerate(rows):
         start = end
-        ends[at] = end = start + _largest(d[at], every, variables[start : start + top])
+        ends[at] = end = start + largest(d[at], every, variables[start : start + top])
         for entry in range(start, end):
             column = variables[entry]
             numbers[0, entry] = value = values[row, column] if column < numeric else np.nan
@@ -156,7 +143,7 @@ def _rank(
             flags[entry], resolved[entry] = flagged[at, column], _mark(marks[at, column], value, expected[at, column])
         moved[at, 0] = flagged[at].sum()
         named = moved[at, 1 : 1 + min(moved[at, 0], NAMED_VARIABLES)]
-        for place in range(_largest(d[at], flagged[at], named)):
+        for place in range(largest(d[at], flagged[at], named)):
             column = named[place]
             value = values[row, column] if column < numeric else np.nan
             named[place] = column * MARKS + _mark(marks[at, column], value, expected[at, column])

@@ -1,15 +1,17 @@
-"""Stored verdicts as a flat table, with the columns of a `score` answer."""
+"""Stored verdicts as a flat table: the columns of a `score` answer, then the stream's own."""
 
 from collections.abc import Sequence
 from typing import Any
 
-import polars as pl
+import numpy as np
 
-from faultlens.model.flat import FIELD_TYPES
+from faultlens.arrays import Coded
+from faultlens.model.flat import KINDS, column_names
 from faultlens.model.report import Report
 from faultlens.monitoring.records import StreamVerdict
+from faultlens.tables.write import Cells, Flat, Kind
 
-_STREAM_TYPES = {"sequence": pl.Int64, "version": pl.Int64, "late": pl.Boolean, "alarm": pl.Int64}
+_OWN: dict[str, Kind] = {"sequence": "count", "version": "count", "late": "flag", "alarm": "count"}
 
 
 def _line(verdict: StreamVerdict) -> dict[str, Any]:
@@ -21,15 +23,14 @@ def _line(verdict: StreamVerdict) -> dict[str, Any]:
     return line | {"missing": "; ".join(verdict.missing) or None}
 
 
-def to_frame(verdicts: Sequence[StreamVerdict], reports: Sequence[Report], **more: Any) -> pl.DataFrame:
-    """`reports` are those of the versions that may appear, and `more` the types of further fields."""
-    floats = {f"{name}{end}": pl.Float64 for report in reports for name in report.charts for end in ("", "_limit")}
-    floats |= {f"d_{variable.name}": pl.Float64 for report in reports for variable in report.variables}
-    first = ["row", "id", "time", "status"]
-    first += ["subgroup", "size"] * any(report.subgroups for report in reports)
-    first += ["recipe"] * any(report.recipes for report in reports)
-    last = ["known", "label", "probability", "missing", "summary"]
-    schema = {name: FIELD_TYPES[name] for name in first} | floats | {name: FIELD_TYPES[name] for name in last}
-    schema |= _STREAM_TYPES | more
-    lines = list(map(_line, verdicts))
-    return pl.DataFrame({name: [line.get(name) for line in lines] for name in schema}, schema, strict=False)
+def stored_to_flat(verdicts: Sequence[StreamVerdict], reports: Sequence[Report], **more: Kind) -> Flat:
+    """`reports` are those of the versions that may appear, and `more` names further fields."""
+    lines, kinds, flat = list(map(_line, verdicts)), KINDS | _OWN | more, Flat()
+    for name in (*column_names(reports, summary=True), *_OWN, *more):
+        cells = [line.get(name) for line in lines]
+        flat[name] = (
+            Cells(kinds[name], Coded.of(cells))
+            if name in kinds
+            else np.array(cells, int if name in ("row", "size") else float)
+        )
+    return flat

@@ -27,10 +27,10 @@ def nature_of_change(rows: Rows, start: int, found: Scan) -> tuple[Kind, Ints]:
     # Each is measured against the scatter after the change, so that a wide spread does not pass for a shift.
     stretch = np.abs(scores.sum(axis=0)) / np.sqrt(len(after) * np.maximum(scores.var(axis=0), 1))
     error = np.sqrt(1 / len(after) + max(baseline.group_size, 1) / baseline.rows)
-    z, _, flagged = ram_terms(center[None] / error, baseline.whitening, baseline.precision, baseline.limits)
+    z, _, flagged = ram_terms(center[None] / error, baseline.whitening, baseline.precision, baseline.limits, True)
     if baseline.serial:
         # The mean of serial rows is hardly surer than one row, so only what stands out in one is named.
-        flagged = ram_terms(center[None], baseline.whitening, baseline.precision, baseline.limits)[2]
+        flagged = ram_terms(center[None], baseline.whitening, baseline.precision, baseline.limits, True)[2]
     shift = np.abs(z[0]) / np.sqrt(np.maximum(baseline.z(points[after]).var(axis=0), 1))
     plain = np.abs(center) / error / np.sqrt(np.maximum(points[after].var(axis=0), 1))
 

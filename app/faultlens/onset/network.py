@@ -4,8 +4,8 @@ import warnings
 from typing import Annotated, Literal, Self
 
 import numpy as np
+import scipy
 from msgspec import Meta, Struct
-from scipy import special
 
 from faultlens.arrays import Bools, Floats, Ints, require, require_floats, require_indices
 from faultlens.charts.baseline import Baseline
@@ -61,7 +61,7 @@ def _anova_chances(features: Floats, shifted: Bools) -> Floats:
     gap = features[shifted].mean(axis=0) - features[~shifted].mean(axis=0)
     between = gap**2 * shifted.sum() * (~shifted).sum() / len(shifted)
     within = (features.var(axis=0) * len(shifted) - between) / (len(shifted) - 2)
-    return np.asarray(special.fdtrc(1, len(shifted) - 2, between / np.maximum(within, 1e-300)))
+    return np.asarray(scipy.special.fdtrc(1, len(shifted) - 2, between / np.maximum(within, 1e-300)))
 
 
 class Network(Struct, frozen=True):
@@ -106,7 +106,7 @@ class Network(Struct, frozen=True):
 
     def log_odds(self, features: Floats) -> Floats:
         """That each subgroup is shifted; 0 where it cannot be called."""
-        hidden = special.expit(features[:, self.kept] @ self.hidden_weights[:-1] + self.hidden_weights[-1])
+        hidden = scipy.special.expit(features[:, self.kept] @ self.hidden_weights[:-1] + self.hidden_weights[-1])
         return np.asarray(np.nan_to_num(hidden @ self.output_weights[:-1] + self.output_weights[-1]))
 
 
@@ -134,8 +134,8 @@ def consult(networks: tuple[Network, ...], groups: Subgroups) -> tuple[Network, 
     features = features_of(groups)
     log_odds = np.array([network.log_odds(features) for network in networks])
     from_each = np.cumsum(log_odds[:, ::-1], axis=1)[:, ::-1]
-    best = int(special.logsumexp(from_each, axis=1).argmax())
-    return networks[best], log_odds[best], special.softmax(from_each).sum(axis=0)
+    best = int(scipy.special.logsumexp(from_each, axis=1).argmax())
+    return networks[best], log_odds[best], scipy.special.softmax(from_each).sum(axis=0)
 
 
 def binomial_start(log_odds: Floats, accuracy: float) -> int:

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from msgspec.structs import replace
-from scipy import special
 
 from faultlens.arrays import Floats
 from faultlens.charts.rows import Rows, Sample, make_rows
@@ -57,7 +57,7 @@ class _Ranks(NamedTuple):
     @classmethod
     def of(cls, reference: Floats) -> "_Ranks":
         knots, counts = np.unique(reference, return_counts=True)
-        scores = special.ndtri((np.cumsum(counts) - counts / 2) / len(reference))
+        scores = scipy.special.ndtri((np.cumsum(counts) - counts / 2) / len(reference))
         # Knots a few thousandths of an sd apart add nothing but memory.
         kept = np.unique(np.searchsorted(scores, np.linspace(scores[0], scores[-1], _MOST_KNOTS)))
         return cls(knots, scores) if len(knots) <= _MOST_KNOTS else cls(knots[kept], scores[kept])

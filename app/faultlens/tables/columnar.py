@@ -11,17 +11,18 @@ from faultlens.tables.options import ReadOptions
 from faultlens.tables.table import FrameTable, Source, Table
 
 
-def _read(scan: Callable[[], pl.LazyFrame], name: str, options: ReadOptions) -> Table:
+def _read(scan: Callable[[], pl.LazyFrame | pl.DataFrame], name: str, options: ReadOptions) -> Table:
     try:
-        lazy = scan()
-        check_shape(lazy.select(pl.len()).collect().item(), len(lazy.collect_schema()))
-        frame = lazy.collect()
+        if isinstance(frame := scan(), pl.LazyFrame):
+            check_shape(frame.select(pl.len()).collect().item(), len(frame.collect_schema()))
+            frame = frame.collect()
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         cause = str(error).partition("\n")[0][:200]
         raise BadInputError(f"The {name} file is damaged or cut short ({cause}). Write it again.") from None
-    # As text, times of every unit and zone take the same path as those in a CSV file.
-    frame = frame.with_columns(pl.selectors.datetime().dt.to_string("iso:strict"))
-    frame = frame.with_columns((pl.selectors.date() | pl.selectors.categorical()).cast(pl.String))
+    if not all(kind.is_numeric() or kind == pl.String for kind in frame.dtypes):
+        # As text, times of every unit and zone take the same path as those in a CSV file.
+        frame = frame.with_columns(pl.selectors.datetime().dt.to_string("iso:strict"))
+        frame = frame.with_columns((pl.selectors.date() | pl.selectors.categorical()).cast(pl.String))
     return FrameTable(tuple(frame.columns), frame, Source(options))
 
 
@@ -34,4 +35,4 @@ def read_arrow_file(body: bytes, options: ReadOptions) -> Table:
 
 
 def read_arrow_stream(body: bytes, options: ReadOptions) -> Table:
-    return _read(lambda: pl.read_ipc_stream(io.BytesIO(body)).lazy(), "Arrow", options)
+    return _read(lambda: pl.read_ipc_stream(body), "Arrow", options)

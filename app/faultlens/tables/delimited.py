@@ -45,7 +45,8 @@ class _Reader:
                 if runs_to_the_end and self._text.count(b'"', start) % 2:
                     raise csv.Error("a quote opens there and never closes")
                 if number > self._skip and not is_blank_line(cells):
-                    check_shape(columns=len(cells) - 1)
+                    if len(cells) > MAX_COLUMNS:
+                        check_shape(columns=len(cells) - 1)
                     yield Line(number, cells)
                 number, start = self._records.line_num + 1, self.offset
         except csv.Error as error:

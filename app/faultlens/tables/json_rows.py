@@ -1,5 +1,6 @@
 """The four JSON spellings of a table."""
 
+from contextlib import suppress
 from itertools import chain
 from operator import itemgetter
 from typing import Any
@@ -39,10 +40,11 @@ def _from_objects(objects: list[Any], source: Source) -> Table:
     if set(map(type, objects)) - {dict}:
         row = next(row for row, item in enumerate(objects) if not isinstance(item, dict))
         raise BadInputError(f"Row {row} is not an object of named values. {_SHAPES}")
+    if objects and len(set(map(len, objects))) == 1 and len(names := tuple(objects[0])) > 1:
+        with suppress(KeyError):  # some row has other names
+            return RowTable(names, list(map(itemgetter(*names), objects)), source)
     names = tuple(dict.fromkeys(chain.from_iterable(objects)))
     check_shape(len(objects), len(names))
-    if len(names) > 1 and min(map(len, objects)) == len(names):
-        return RowTable(names, list(map(itemgetter(*names), objects)), source)
     return RowTable(names, [list(map(item.get, names)) for item in objects], source)
 
 

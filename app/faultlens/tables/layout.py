@@ -41,7 +41,7 @@ class Layout(NamedTuple):
 
 
 def is_blank_line(cells: Sequence[Any]) -> bool:
-    return all(map(is_blank, cells))
+    return not cells or (is_blank(cells[0]) and all(map(is_blank, cells)))
 
 
 def _is_word(cell: object) -> bool:

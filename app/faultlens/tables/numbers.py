@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -40,11 +41,15 @@ def _readings(text: str) -> dict[str, float]:
     }
 
 
+@lru_cache(maxsize=2048)
+def _spells_a_number(cell: str) -> bool:
+    """Cached, since finding a table's layout asks about each cell several times."""
+    text = _plain(cell)
+    return bool(_WRITTEN_WITH["."](text) or _WRITTEN_WITH[","](text))
+
+
 def is_number(cell: object) -> bool:
-    if isinstance(cell, str):
-        text = _plain(cell)
-        return any(fits(text) for fits in _WRITTEN_WITH.values())
-    return type(cell) in (int, float)
+    return len(cell) < 400 and _spells_a_number(cell) if isinstance(cell, str) else type(cell) in (int, float)
 
 
 def proven_marks(cells: Iterable[str]) -> frozenset[str]:

@@ -12,7 +12,7 @@ from faultlens.tables.layout import Layout, Line, is_blank_line, is_footer
 from faultlens.tables.numbers import file_marks
 from faultlens.tables.table import FrameTable, Source
 
-_PLAIN_NUMBER = re.compile(r"(-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?)?")
+_PLAIN_NUMBERS = re.compile(r"(?:(?:-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?)?\0)*+")
 
 
 class _CsvTable(FrameTable):
@@ -35,6 +35,8 @@ def _has_odd_lines(frame: pl.DataFrame, layout: Layout) -> bool:
     first, width = frame.to_series(0), len(layout.header)
     if is_footer(frame.row(-1)) or any(column.null_count() < frame.height for column in frame.get_columns()[width:]):
         return True
+    if first.dtype != pl.String and not first.has_nulls():
+        return False
     suspect = first.is_null()
     if first.dtype == pl.String:
         suspect |= (first.str.strip_chars() == "") | (first == layout.header_cells[0])
@@ -56,7 +58,9 @@ def regular_table(
     columns = [list(column) for column in zip(*(line.cells for line in sample), strict=True)]
     source.marks = file_marks(columns, source.semicolons)
     plain = "," not in source.marks and source.options.decimal != "comma"
-    typed = [pl.Float64 if plain and all(map(_PLAIN_NUMBER.fullmatch, column)) else pl.String for column in columns]
+    typed = [
+        pl.Float64 if plain and _PLAIN_NUMBERS.fullmatch("\0".join(column) + "\0") else pl.String for column in columns
+    ]
 
     skipped = text.count(b"\n", 0, start)
     read = partial(pl.read_csv, text, has_header=False, separator=separator, skip_lines=skipped, infer_schema=False)
@@ -77,5 +81,8 @@ def regular_table(
     ):
         return None
     return _CsvTable(
-        layout.header, frame[:, : len(layout.header)], source, lambda **options: read(**options).head(height)
+        layout.header,
+        frame[:, : len(layout.header)] if cells > len(layout.header) else frame,
+        source,
+        lambda **options: read(**options).head(height),
     )

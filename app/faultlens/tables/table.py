@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from faultlens.arrays import Floats, Ints, side_by_side
+from faultlens.arrays import Floats, Ints, kernel, side_by_side
 from faultlens.errors import BadInputError, Notice, quote, quote_all
 from faultlens.names import key, tidy
 from faultlens.tables.cells import CellError, as_text
@@ -65,6 +65,14 @@ def _bind(names: tuple[str, ...], wanted: tuple[str, ...]) -> tuple[int | None, 
             raise BadInputError(f"Columns {places} are both named {quote(name)}. Rename or remove one.")
         bound.append(found[0] if found else None)
     return tuple(bound)
+
+
+@kernel
+def _any_beyond(values: Floats, largest: float) -> bool:
+    found = False
+    for value in values.ravel():
+        found |= bool(abs(value) > largest)
+    return found
 
 
 class Table(ABC):
@@ -120,10 +128,7 @@ class Table(ABC):
         values = self.plain_numbers(positions)
         if values is None:
             values = side_by_side([self._column_numbers(position) for position in positions])
-        if (
-            max(np.fmax.reduce(values, axis=None, initial=0), -np.fmin.reduce(values, axis=None, initial=0))
-            > LARGEST_NUMBER
-        ):
+        if _any_beyond(values, LARGEST_NUMBER):
             row, column = np.argwhere(np.abs(values) > LARGEST_NUMBER)[0].tolist()
             raise self.cell_error(
                 row, wanted[column], "the value is infinite, or beyond 1e100. Send a measured value, or none."
@@ -197,7 +202,7 @@ class RowTable(Table):
         # Python alone reads 1_000 as a number.
         if types <= _NUMBER_TYPES or (types == {str} and "_" not in "".join(cells) and "," not in self.decimal_marks):
             with suppress(ValueError, OverflowError):
-                return np.array(cells, np.float64).reshape(self.height, -1)
+                return np.fromiter(cells, np.float64, len(cells)).reshape(self.height, -1)
         return None
 
 
@@ -214,7 +219,7 @@ class FrameTable(Table):
     def series(self, position: int) -> pl.Series:
         cells = self._columns[position]
         if cells.dtype.is_numeric():
-            return cells.cast(pl.Float64)
+            return cells if cells.dtype == pl.Float64 else cells.cast(pl.Float64)
         if cells.dtype == pl.String:
             return cells
         return pl.Series([as_text(cell) for cell in cells], dtype=pl.String)

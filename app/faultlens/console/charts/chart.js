@@ -2,7 +2,6 @@
 
 import { fill, h } from "../lib/dom.js";
 import { count, dateTime, number } from "../lib/format.js";
-import { notice } from "../parts/layout.js";
 import { followKeys, followPointer, nearestTo } from "./cursor.js";
 import { FONT, inPlot, paintBehind, paintOver, palette } from "./paint.js";
 import { PAPER_WIDTH, onPaper } from "./paper.js";
@@ -118,7 +117,6 @@ export function controlChart({ title, describe, onPick, onZoom, signal }) {
     const { points } = view;
     const wanted = size();
     if (!wanted.width) return;
-    if (!window.uPlot) return fill(area, notice("error", "Charts need the package uplot-python on the server."));
     colours = palette();
     const log = view.log ?? wantsLog(points);
     scale = verticalScale(points, log);

@@ -52,7 +52,7 @@ function wholeFile({ model, signal }, route, result) {
     job.run("Scoring", async (progress) => {
       const upload = { query: { ...valuesOf(options), version: model.version }, body: file };
       const download = async (progress) =>
-        save((await send("POST", route, { ...progress, ...upload, accept: "text/csv" })).response, `${upload.body.name.replace(/\..*/, "")}-verdicts.csv`);
+        save((await send("POST", route, { ...progress, ...upload, query: { ...upload.query, summary: true }, accept: "text/csv" })).response, `${upload.body.name.replace(/\..*/, "")}-verdicts.csv`);
       result(() => null);
       if (unpackedSize(file) > MOST_TO_SHOW) {
         await download(progress);

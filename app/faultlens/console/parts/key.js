@@ -50,5 +50,7 @@ function ask() {
 
 export async function signIn() {
   session.renew = () => (asking ??= ask());
-  if (!(await tryKey(session.key))) await session.renew();
+  // Asking first keeps a refused request out of the browser's log and the service's.
+  const lacksKey = !session.key && (await (await fetch("health/live")).json()).key_needed;
+  if (lacksKey || !(await tryKey(session.key))) await session.renew();
 }
