@@ -10,17 +10,22 @@ from typing import NamedTuple
 SERVER_CORE, LOAD_CORE = ("taskset", "-c", "0"), ("taskset", "-c", "1")
 
 _SCRIPT = """
-local requests, at = {}, 0
+local bodies, requests, at, number, places = {}, {}, 0, os.time() * 1e5, 1
 function init(arguments)
+  places = wrk.path:find("PLACE") and tonumber(arguments[3])
   for number = 0, tonumber(arguments[2]) - 1 do
     local file = io.open(arguments[1] .. "/" .. number, "rb")
-    requests[number + 1] = wrk.format("POST", nil, nil, file:read("*a"))
+    bodies[number + 1] = file:read("*a")
+    requests[number + 1] = wrk.format("POST", nil, nil, bodies[number + 1])
     file:close()
   end
 end
 function request()
   at = at % #requests + 1
-  return requests[at]
+  if not places then return requests[at] end
+  number = number + 1
+  local path = wrk.path:gsub("PLACE", math.random(places) - 1)
+  return wrk.format("POST", path, nil, (bodies[at]:gsub("NUMBER", string.format("%d", number))))
 end
 function done(summary, latency)
   local errors = summary.errors
@@ -35,8 +40,11 @@ class Load(NamedTuple):
     p99_ms: float
 
 
-def load(url, bodies, headers=None, connections=16, seconds=5, warm_up=3):
-    """The bodies are sent in turn, so that no answer can come from a cache."""
+def load(url, bodies, headers=None, connections=16, seconds=5, warm_up=3, places=16):
+    """The bodies are sent in turn, so that no answer can come from a cache.
+
+    PLACE in the address becomes a random number below `places`, and NUMBER in its body a new one each time.
+    """
     with tempfile.TemporaryDirectory() as folder:
         for number, body in enumerate(bodies):
             Path(folder, str(number)).write_bytes(body.encode() if isinstance(body, str) else body)
@@ -45,7 +53,9 @@ def load(url, bodies, headers=None, connections=16, seconds=5, warm_up=3):
         command = [*LOAD_CORE, "wrk", "-t1", f"-c{connections}", "--timeout", "60s", "-s", f"{folder}/script.lua"]
         command += [f"-H{name}: {value}" for name, value in sent.items()]
         for duration in filter(None, (warm_up, seconds)):
-            output = subprocess.check_output([*command, f"-d{duration}s", url, "--", folder, str(len(bodies))])
+            output = subprocess.check_output(
+                [*command, f"-d{duration}s", url, "--", folder, str(len(bodies)), str(places)]
+            )
     per_second, p99, errors = json.loads(output.splitlines()[-1])
     assert not errors, output.decode()
     return Load(per_second, p99)

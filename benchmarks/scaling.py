@@ -3,7 +3,9 @@
 import re
 import tempfile
 import time
+import timeit
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import polars as pl
@@ -60,9 +62,11 @@ def main():
             f"| `{route}`, {accept} | {count:,} | {sizes} | {large[0] / small[0]:.1f} | {large[1] / small[1]:.1f} |",
             flush=True,
         )
-    content, start = rows.write_csv().encode(), time.perf_counter()
-    pl.read_csv(content)
-    print(f"\nPolars reads the {len(content) / 2**20:.0f} MiB CSV in {time.perf_counter() - start:.2f} s.")
+    content = rows.write_csv().encode()
+    seconds = median(timeit.repeat(lambda: pl.read_csv(content), number=1, repeat=5))
+    print(
+        f"\nPolars reads the {len(content) / 2**20:.0f} MiB CSV in {seconds:.2f} s; the table is {rows.estimated_size('mb'):.0f} MiB."
+    )
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+from scipy import stats
 
 from checks import FAULTS, NORMAL, assert_same, warnings_of
 from faultlens import demo
@@ -77,3 +78,22 @@ def test_diagnosis_with_a_gap_stays_accurate_and_honest():
 def test_a_row_with_a_gap_can_still_be_an_unknown_fault(trained_melt):
     row = FAULTS.head(1).with_columns(fineness=pl.lit(None), breaking_elongation=pl.lit(400.0))
     assert verdicts(trained_melt, row)[0]["diagnosis"]["known"] is False
+
+
+def test_a_diagnosis_with_gaps_uses_each_signatures_marginal_density(trained_melt):
+    diagnoser, random = trained_melt.model.diagnoser, np.random.default_rng(0)
+    own, back = diagnoser.signatures, np.linalg.inv(diagnoser.signatures.whitening)
+    rows, levels = own.draw(40, random)
+    rows[random.random(rows.shape) < 0.3] = np.nan
+    rows = rows[np.isnan(rows).sum(axis=1) <= 2]
+    found = own.posterior_with_gaps(rows, levels[: len(rows)], len(diagnoser.labels))
+    assert found.any(axis=1).mean() > 0.9
+    for row, posterior in list(zip(rows, found, strict=True))[::3]:
+        seen, densities = ~np.isnan(row), []
+        for center, axes, variances, floor, freedom in zip(
+            own.centers, own.axes, own.variances, own.floors, own.freedoms, strict=True
+        ):
+            shape = back[seen] @ (floor * np.eye(4) + axes.T * (variances - floor) @ axes) @ back[seen].T
+            densities.append(stats.multivariate_t(back[seen] @ center, shape, freedom).pdf(row[seen]))
+        expected = np.bincount(own.classes, own.weights * densities)
+        assert not posterior.any() or posterior == pytest.approx(expected / expected.sum(), abs=1e-9)

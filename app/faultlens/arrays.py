@@ -62,6 +62,12 @@ def has_gaps(values: Floats) -> bool:
     return math.isnan(np.add.reduce(values, axis=None))
 
 
+def count_of(character: str, text: bytes, start: int = 0, end: int | None = None) -> int:
+    """bytes.count, several times as fast on a large file."""
+    codes = np.frombuffer(text, np.uint8)[start:end]
+    return sum(int(np.count_nonzero(codes[at : at + 2**18] == ord(character))) for at in range(0, len(codes), 2**18))
+
+
 @kernel_step
 def largest(d: Floats, allowed: Bools, best: Ints) -> int:
     """Fill `best` with the places of the largest allowed d, largest first. Returns how many there are."""

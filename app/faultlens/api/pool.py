@@ -19,7 +19,7 @@ _ENVIRONMENT = {
     # The pool is the parallelism, and threads that spin on small matrices only slow it.
     "OPENBLAS_NUM_THREADS": "1",
     # glibc would hand a batch's memory back after each one, and faulting it in again is a third of the work.
-    "MALLOC_MMAP_THRESHOLD_": str(16 * 2**20),
+    "MALLOC_MMAP_THRESHOLD_": str(6 * 2**20),
     "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20),
 }
 

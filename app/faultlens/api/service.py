@@ -5,7 +5,7 @@ import logging
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from fastapi import Request
@@ -15,7 +15,7 @@ from faultlens.api.gathering import Gatherer
 from faultlens.api.guard import Keyring, keyring_of
 from faultlens.api.jobs import Target
 from faultlens.api.pool import Pool
-from faultlens.errors import UnavailableError
+from faultlens.errors import FaultlensError, UnavailableError
 from faultlens.model.recipes import AnyModel
 from faultlens.monitoring.delivery import Courier
 from faultlens.monitoring.streams import expire_some
@@ -24,6 +24,7 @@ from faultlens.store.keys import stored_keys
 from faultlens.store.storage import Storage
 
 _EXPIRY_SECONDS = 10
+_PRELOADED_MODELS = 20
 
 
 async def _every(seconds: float, work: Callable[[], Awaitable[Any]]) -> None:
@@ -57,6 +58,7 @@ class Service:
         await self._refresh()
         courier = Courier(self.storage)
         chores = [
+            asyncio.create_task(self._preload()),
             asyncio.create_task(_every(FRESH_SECONDS / 2, self._refresh)),
             asyncio.create_task(_every(FRESH_SECONDS / 2, courier.look)),
             asyncio.create_task(_every(_EXPIRY_SECONDS, lambda: asyncio.to_thread(expire_some, self.storage))),
@@ -69,6 +71,12 @@ class Service:
             await courier.close()
             for part in (self.committer, self.learning, self.batches, self.storage):
                 part.close()
+
+    async def _preload(self) -> None:
+        """So that the first caller after a restart need not wait for the kernels."""
+        for name, (active, _) in list(self._versions.items())[:_PRELOADED_MODELS]:
+            with suppress(FaultlensError):
+                await self.model(await self.target(name, active))
 
     async def _refresh(self) -> None:
         storage, began = self.storage, time.monotonic()

@@ -29,8 +29,7 @@ def shrunk_covariance(rows: Floats) -> Floats:
 def moments(rows: Floats) -> tuple[Floats, Floats]:
     """Mean and covariance (divisor m − 1); with gaps, by expectation maximisation (Dempster and others, 1977)."""
     count, width = rows.shape
-    if not has_gaps(rows):
-        mean = rows.mean(axis=0)
+    if not has_gaps(mean := np.ones(count) @ rows / count):
         return mean, (rows.T @ rows - count * np.outer(mean, mean)) / (count - 1)
 
     gaps = np.isnan(rows)

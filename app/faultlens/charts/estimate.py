@@ -87,9 +87,10 @@ def estimate_baseline(values: Floats, alpha: float, means: int = 1) -> Estimate:
         raise _too_few_rows(count, width)
     if not len(varying):
         raise BadInputError("No column varies, so there is nothing to chart. Send rows from a running process.")
-    rows, gappy = values.take(varying, axis=1), has_gaps(values)
-    center = np.nanmean(rows, axis=0) if gappy else rows.mean(axis=0)
-    rows -= center
+    rows = values if len(varying) == width else values.take(varying, axis=1)
+    if gappy := has_gaps(center := rows.mean(axis=0)):
+        center = np.nanmean(rows, axis=0)
+    rows = np.subtract(rows, center, order="C", out=None if rows is values else rows)
     spread = np.nanstd(rows, axis=0, ddof=1) if gappy else np.sqrt(np.einsum("ij,ij->j", rows, rows) / (count - 1))
     rows /= spread
 

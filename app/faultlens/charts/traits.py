@@ -21,9 +21,10 @@ def non_normality(rows: Rows) -> str | None:
     )
     present = np.maximum((~np.isnan(deviations)).sum(axis=0), 8)
     centered = np.nan_to_num(deviations - np.nanmean(deviations, axis=0))
-    variance = np.maximum((centered**2).sum(axis=0) / present, 1e-12)
-    skew = (centered**3).sum(axis=0) / present / variance**1.5
-    kurtosis = (centered**4).sum(axis=0) / present / variance**2 - 3
+    squares = centered**2
+    variance = np.maximum(squares.sum(axis=0) / present, 1e-12)
+    skew = (squares * centered).sum(axis=0) / present / variance**1.5
+    kurtosis = (squares**2).sum(axis=0) / present / variance**2 - 3
     # Sample kurtosis is itself skewed, so chance gets a wide allowance above.
     cut = -scipy.special.ndtri(_TEST_LEVEL / 2 / baseline.free)
     if (np.abs(skew) > np.maximum(1.15 * cut * np.sqrt(6 / present), 0.15)).any():

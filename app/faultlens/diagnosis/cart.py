@@ -10,11 +10,12 @@ import numpy as np
 
 from faultlens.arrays import Bools, Floats, Ints, kernel, require, require_indices
 from faultlens.charts.baseline import Baseline
+from faultlens.diagnosis.clouds import OVERRULED
 from faultlens.diagnosis.diagnoser import Evidence, Examples, usual_level
 from faultlens.diagnosis.growing import grow, leaf_probabilities, pruned
 from faultlens.diagnosis.level_effects import telling_levels
 from faultlens.diagnosis.signature_fit import fit_signatures
-from faultlens.diagnosis.signatures import OVERRULED, Signatures, bounded
+from faultlens.diagnosis.signatures import Signatures, bounded
 from faultlens.diagnosis.tree import Bounds, Tree
 from faultlens.diagnosis.tree_diagnoser import TreeDiagnoser, leading_labels, leaf_checks
 

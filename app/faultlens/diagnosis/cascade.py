@@ -35,10 +35,12 @@ def _shares(tree: Tree, d: Floats, classes: Ints, width: int) -> Floats:
     return leaf_probabilities(tree, counts, borrowed=0.5)
 
 
-def _pruned_tree(d: Floats, classes: Ints, runs: Ints, width: int) -> tuple[Tree, Floats]:
+def _pruned_tree(d: Floats, classes: Ints, runs: Ints, width: int, effort: float) -> tuple[Tree, Floats]:
     """A tree at the pruning cost that cross-validates best, and the class shares of its leaves."""
     folds, right = assign_folds(classes, runs), np.zeros(len(_COSTS_IN_ROWS))
-    for fold in np.unique(folds) if len(classes) > 1 else ():
+    # In a rough fit on many rows, one fold is enough to choose the cost.
+    tried = np.unique(folds)[: 1 if effort < 1 and len(classes) > 1000 else None]
+    for fold in tried if len(classes) > 1 else ():
         seen = folds != fold
         grown = grow(d[seen], classes[seen])
         for at, cost in enumerate(_COSTS_IN_ROWS):
@@ -65,9 +67,9 @@ class Cascade(TreeDiagnoser, frozen=True, kw_only=True, tag="cascade"):
         d = _d(evidence.baseline, bounded(evidence.deviations, evidence.baseline.free), evidence.levels)
         sizes = np.array([len(faults_of(label)) for label in examples.labels])[classes]
         kinds = np.unique(sizes, return_inverse=True)[1]
-        counting_tree, kind_shares = _pruned_tree(d, kinds, runs, kinds.max() + 1)
+        counting_tree, kind_shares = _pruned_tree(d, kinds, runs, kinds.max() + 1, effort)
         naming = [
-            _pruned_tree(d[kinds == kind], classes[kinds == kind], runs[kinds == kind], len(examples.labels))
+            _pruned_tree(d[kinds == kind], classes[kinds == kind], runs[kinds == kind], len(examples.labels), effort)
             for kind in range(kinds.max() + 1)
         ]
         choices = kind_shares.argmax(axis=1)

@@ -1,8 +1,13 @@
 """Splitting a label's rows into its unmarked variants: two severities, or too high and too low."""
 
 import numpy as np
+import scipy
 
 from faultlens.arrays import Floats, Ints
+
+
+def _leading_vector(gram: Floats) -> Floats:
+    return np.asarray(scipy.linalg.eigh(gram, subset_by_index=[len(gram) - 1] * 2, check_finite=False)[1][:, 0])
 
 
 def _best_split(white: Floats, rows: Ints) -> tuple[float, Ints, Ints]:
@@ -11,7 +16,12 @@ def _best_split(white: Floats, rows: Ints) -> tuple[float, Ints, Ints]:
     if count < 2:
         return -np.inf, rows, rows
     centered = white[rows] - white[rows].mean(axis=0)
-    along = centered @ np.linalg.svd(centered, full_matrices=False)[2][0]
+    if count > width:
+        along = centered @ _leading_vector(centered.T @ centered)
+    else:
+        along = (
+            centered @ (axis := _leading_vector(centered @ centered.T) @ centered) / max(np.linalg.norm(axis), 1e-300)
+        )
     along *= np.sign(along[np.abs(along).argmax()])
     order = np.argsort(along, kind="stable")
     left = np.arange(1, count)

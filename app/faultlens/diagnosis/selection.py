@@ -1,18 +1,21 @@
 """Cross-validation: which diagnoser to keep, how accurate it is, and how sure it may sound."""
 
+import os
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from faultlens.arrays import Bools, Floats
-from faultlens.diagnosis.diagnoser import Diagnoser, Examples, soften
+from faultlens.diagnosis.diagnoser import Diagnoser, Examples, Guesses, soften
 from faultlens.diagnosis.labels import parameter_keys
 from faultlens.diagnosis.registry import DIAGNOSERS
 
 FOLD_EFFORT = 0.2
 _LEADING = 24
+_MOST_THREADS = 3
 CLEAR_GAIN = 0.03  # another method must be this much more accurate, and beyond chance
 
 
@@ -33,11 +36,18 @@ class Selection(NamedTuple):
 
 def _cross_validate(method: type[Diagnoser], examples: Examples) -> Trial:
     folds, signalled = examples.folds(), examples.evidence.signalled
+
+    def hold_out(fold: int) -> tuple[Examples, Guesses]:
+        unseen = examples.take(folds == fold)
+        return unseen, method.fit(examples.take(folds != fold), FOLD_EFFORT).guess(unseen.evidence)
+
+    with ThreadPoolExecutor(
+        min(os.cpu_count() or 1, _MOST_THREADS)
+    ) as threads:  # trees grow outside the interpreter's lock
+        held_out = list(threads.map(hold_out, np.unique(folds[signalled])))
     right, label_right, leading = [], [], [np.zeros((0, _LEADING))]
     confusion: Counter[tuple[str, str | None]] = Counter()
-    for fold in np.unique(folds[signalled]):
-        unseen = examples.take(folds == fold)
-        guesses = method.fit(examples.take(folds != fold), FOLD_EFFORT).guess(unseen.evidence)
+    for unseen, guesses in held_out:
         truths = [examples.labels[actual] for actual in unseen.classes[unseen.evidence.signalled]]
         pairs = list(zip(guesses.labels, truths, strict=True))
         confusion.update((truth, named) for named, truth in pairs)

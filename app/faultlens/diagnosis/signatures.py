@@ -6,12 +6,9 @@ import numpy as np
 import scipy
 from msgspec import Struct
 
-from faultlens.arrays import Floats, Ints, kernel, kernel_step, require, require_floats, require_indices
+from faultlens.arrays import Floats, Ints, kernel, require, require_floats, require_indices
 from faultlens.charts.baseline import BROKEN, Baseline
-
-UNKNOWN, OVERRULED = -1, -2
-_OVERRULING_ODDS = 3.0
-_USUAL_LEVELS = 24.0
+from faultlens.diagnosis.clouds import cloud_distances, distances_with_gaps, judge_leaves
 
 
 @kernel
@@ -71,7 +68,7 @@ class Signatures(Struct, frozen=True, dict=True):
     def _log_peaks(self) -> Floats:
         return self._peaks(self._log_determinants, len(self.whitening))
 
-    def _peaks(self, log_determinants: Floats, variables: int) -> Floats:
+    def _peaks(self, log_determinants: Floats, variables: int | Ints) -> Floats:
         """Each cloud's weighted log density at its center."""
         half = self.freedoms / 2
         constants = (
@@ -79,9 +76,14 @@ class Signatures(Struct, frozen=True, dict=True):
         )
         return np.asarray(np.log(self.weights) + constants - log_determinants / 2)
 
+    @cached_property
+    def _unwhitened(self) -> tuple[Floats, Floats, Floats]:
+        """How a step in each variable shows against every other, against each center, and along each axis."""
+        return self.whitening.T @ self.whitening, self.centers @ self.whitening, self.axes @ self.whitening
+
     def distances(self, deviations: Floats) -> Floats:
         """Squared Mahalanobis distances of complete rows, (rows, clouds)."""
-        return _distances(deviations, self.whitening, self.centers, self.axes, self._corrections, self.floors)
+        return cloud_distances(deviations, self.whitening, self.centers, self.axes, self._corrections, self.floors)
 
     def level_logs(self, levels: Ints) -> Floats:
         """(rows, labels): the log chance of each row's levels under each label. No columns without categories."""
@@ -97,35 +99,24 @@ class Signatures(Struct, frozen=True, dict=True):
         """
         clouds = self.whitening, self.centers, self.axes, self._corrections, self.floors
         densities = self.classes, self._log_peaks, self.freedoms
-        return _judge(deviations, *clouds, *densities, self.level_logs(levels), leaves, named, order, usual, self.reach)
+        return judge_leaves(
+            deviations, *clouds, *densities, self.level_logs(levels), leaves, named, order, usual, self.reach
+        )
 
     def posterior(self, deviations: Floats, levels: Ints, labels: int) -> Floats:
         """Each label's probability for complete rows, (rows, labels)."""
         return self._posterior(self.distances(deviations), self._log_peaks, len(self.whitening), levels, labels)
 
     def posterior_with_gaps(self, deviations: Floats, levels: Ints, labels: int) -> Floats:
-        """The same for one row with NaNs, which are integrated out; all 0 if it is beyond reach."""
-        gaps = np.isnan(deviations)
-        present = int((~gaps).sum())
-        offsets = self.whitening @ np.nan_to_num(deviations) - self.centers
-        # The missing directions, then the row itself: their Gram matrix under each cloud's precision.
-        vectors = np.concatenate(
-            [
-                np.broadcast_to(self.whitening.T[gaps], (len(offsets), gaps.sum(), len(gaps))),
-                offsets[:, None],
-            ],
-            1,
-        )
-        along = vectors @ self.axes.mT
-        gram = vectors @ vectors.mT / self.floors[:, None, None] + along * self._corrections[:, None] @ along.mT
-        block, links = gram[:, :-1, :-1], gram[:, :-1, -1:]
-        distances = np.maximum(gram[:, -1, -1] - (links.mT @ np.linalg.solve(block, links))[:, 0, 0], 0)
-        if distances.min() > self.reach * np.sqrt(present / len(gaps)):
-            return np.zeros(labels)
-        peaks = self._peaks(self._log_determinants + np.linalg.slogdet(block)[1], present)
-        return np.asarray(self._posterior(distances[None], peaks, present, levels[None], labels)[0])
+        """The same for rows with NaNs, which are integrated out; all 0 for a row that is beyond reach."""
+        present = (~np.isnan(deviations)).sum(axis=1, keepdims=True)
+        clouds = self.whitening, self.centers, self.axes, self._corrections, self.floors
+        distances, log_determinants = distances_with_gaps(deviations, *clouds, *self._unwhitened)
+        peaks = self._peaks(self._log_determinants + log_determinants, present)
+        within = distances.min(axis=1, keepdims=True) <= self.reach * np.sqrt(present / len(self.whitening))
+        return np.asarray(self._posterior(distances, peaks, present, levels, labels) * within)
 
-    def _posterior(self, distances: Floats, peaks: Floats, variables: int, levels: Ints, labels: int) -> Floats:
+    def _posterior(self, distances: Floats, peaks: Floats, variables: int | Ints, levels: Ints, labels: int) -> Floats:
         logs = peaks - (self.freedoms + variables) / 2 * np.log1p(distances / self.freedoms)
         if self.level_shares:
             logs += self.level_logs(levels)[:, self.classes]
@@ -153,84 +144,3 @@ class Signatures(Struct, frozen=True, dict=True):
             found = np.searchsorted(steps, labels + random.random(len(labels))) - labels * shares.shape[1]
             levels[:, column] = found.clip(0, shares.shape[1] - 1)
         return np.concatenate(parts) @ np.linalg.inv(self.whitening).T, levels
-
-
-@kernel_step
-def _whiten(u: Floats, whitening: Floats, white: Floats) -> None:
-    for i in range(len(u)):
-        total = 0.0
-        for j in range(len(u)):
-            total += whitening[i, j] * u[j]
-        white[i] = total
-
-
-@kernel_step
-def _distance(white: Floats, cloud: int, centers: Floats, axes: Floats, corrections: Floats, floors: Floats) -> float:
-    total = 0.0
-    for j in range(len(white)):
-        total += (white[j] - centers[cloud, j]) ** 2
-    total /= floors[cloud]
-    for axis in range(axes.shape[1]):
-        along = 0.0
-        for j in range(len(white)):
-            along += axes[cloud, axis, j] * (white[j] - centers[cloud, j])
-        total += along * along * corrections[cloud, axis]
-    return max(total, 0.0)
-
-
-@kernel
-def _distances(
-    deviations: Floats, whitening: Floats, centers: Floats, axes: Floats, corrections: Floats, floors: Floats
-) -> Floats:
-    out, white = np.empty((len(deviations), len(centers))), np.empty(len(whitening))
-    for row in range(len(deviations)):
-        _whiten(deviations[row], whitening, white)
-        for cloud in range(len(centers)):
-            out[row, cloud] = _distance(white, cloud, centers, axes, corrections, floors)
-    return out
-
-
-@kernel
-def _judge(
-    deviations: Floats,
-    whitening: Floats,
-    centers: Floats,
-    axes: Floats,
-    corrections: Floats,
-    floors: Floats,
-    classes: Ints,
-    peaks: Floats,
-    freedoms: Floats,
-    level_logs: Floats,
-    leaves: Ints,
-    named: Ints,
-    order: Ints,
-    usual: Ints,
-    reach: float,
-) -> Ints:
-    outcomes, white = leaves.copy(), np.empty(len(whitening))
-    typical, margin = min(reach, len(white) + 2.5 * np.sqrt(len(white))), np.log(_OVERRULING_ODDS)
-    for row, leaf in enumerate(leaves):
-        _whiten(deviations[row], whitening, white)
-        nearest, own, rival = np.inf, -np.inf, -np.inf
-        for place in range(len(centers)):
-            if place == usual[leaf] and nearest <= typical:
-                break  # the other clouds are tried only for a row that is not typical of the leaf's own
-            cloud = order[leaf, place]
-            distance = _distance(white, cloud, centers, axes, corrections, floors)
-            peak, power, ratio = peaks[cloud], (freedoms[cloud] + len(white)) / 2, distance / freedoms[cloud]
-            if level_logs.shape[1]:
-                peak += level_logs[row, classes[cloud]]
-                # Levels that the fault all but never shows count as distance.
-                distance += max(0.0, -4 * level_logs[row, classes[cloud]] - _USUAL_LEVELS)
-            nearest = min(nearest, distance)
-            if classes[cloud] == named[leaf]:
-                own = max(own, peak - power * np.log(1 + ratio))
-            # log(1 + r) is at least 2r / (2 + r), which rules most rivals out more cheaply.
-            elif (peak - own - margin) * (2 + ratio) > 2 * power * ratio:
-                rival = max(rival, peak - power * np.log(1 + ratio))
-        if nearest > reach:
-            outcomes[row] = UNKNOWN
-        elif rival > own + margin:
-            outcomes[row] = OVERRULED
-    return outcomes

@@ -8,6 +8,7 @@ import numpy as np
 
 from faultlens.arrays import Coded, Floats, Ints, distinct_rows, has_gaps, require, require_floats, require_indices
 from faultlens.charts.baseline import Baseline
+from faultlens.diagnosis.clouds import OVERRULED, UNKNOWN
 from faultlens.diagnosis.diagnoser import (
     Diagnoser,
     Diagnosis,
@@ -21,7 +22,7 @@ from faultlens.diagnosis.diagnoser import (
     unknown_fault,
 )
 from faultlens.diagnosis.labels import faults_of
-from faultlens.diagnosis.signatures import OVERRULED, UNKNOWN, Signatures, bounded
+from faultlens.diagnosis.signatures import Signatures, bounded
 from faultlens.diagnosis.tree import Bounds
 
 _HAS_GAPS = -3
@@ -129,9 +130,9 @@ class TreeDiagnoser(Diagnoser, frozen=True, kw_only=True):
         """For overruled leaves, and for rows with gaps: guessing a split's value would feign certainty."""
         labels, gappy = len(self.labels), np.isnan(deviations.sum(axis=1))
         probabilities = np.empty((len(deviations), labels))
-        probabilities[~gappy] = self.signatures.posterior(deviations[~gappy], levels[~gappy], labels)
-        for row in gappy.nonzero()[0]:
-            probabilities[row] = self.signatures.posterior_with_gaps(deviations[row], levels[row], labels)
+        for rows, posterior in ((~gappy, self.signatures.posterior), (gappy, self.signatures.posterior_with_gaps)):
+            if rows.any():
+                probabilities[rows] = posterior(deviations[rows], levels[rows], labels)
         known = probabilities.sum(axis=1) > 0
         rules = pattern_rules(evidence, deviations[known], repeat("this pattern is closest to the fault's signature"))
         found = iter(

@@ -21,6 +21,7 @@ from faultlens.tables.table import Table
 class PhaseOneRows(Struct, frozen=True):
     rows: NamedRows
     options: dict[str, Any]  # enough to fit them again
+    whole: bool = True  # of a very large Phase I, only the first rows are kept
 
     def __post_init__(self) -> None:
         FitOptions(**self.options)

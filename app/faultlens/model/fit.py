@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import astuple, replace
 
-from faultlens.arrays import Bools, Floats
+from faultlens.arrays import Bools, Floats, side_by_side
 from faultlens.charts.baseline import Baseline
 from faultlens.charts.chart import Request
 from faultlens.charts.design import design
@@ -34,6 +34,7 @@ from faultlens.names import key
 from faultlens.tables.table import Table
 from faultlens.tables.times import date_order_of
 
+KEPT_CELLS = 2_000_000  # of Phase I; storing more would hold up every other write
 _REFIT_OPTIONS = FitOptions.model_fields.keys() - {"activate", "ignore", "hold", "good"}
 
 
@@ -59,10 +60,13 @@ def _settings(table: Table, options: FitOptions, kept: Bools) -> tuple[tuple[Set
 def _rows_to_keep(table: Table, columns: Columns, logged: dict[str, Floats], options: FitOptions) -> PhaseOneRows:
     # A later `train` may name an unwanted column as a setting, and needs its Phase-I value.
     unwanted = numeric_columns(table, [column.name for column in columns.ignored if column.reason in UNWANTED])
-    texts = {name: tuple(table.texts(name)) for role in ROLE_COLUMNS if (name := getattr(columns.roles, role))}
-    texts |= {name: tuple(cells) for name, cells in columns.categories.items()}
-    kept_options = options.model_dump(mode="json", include=_REFIT_OPTIONS)
-    return PhaseOneRows(NamedRows.of(columns.numbers | logged | unwanted, texts), kept_options)
+    texts = {name: table.texts(name) for role in ROLE_COLUMNS if (name := getattr(columns.roles, role))}
+    numbers, texts = columns.numbers | logged | unwanted, texts | columns.categories
+    most = max(KEPT_CELLS // (len(numbers) + len(texts)), 100 * (options.subgroup_size or 0), 2 * len(numbers))
+    rows = NamedRows.of(
+        {name: own[:most] for name, own in numbers.items()}, {name: tuple(own[:most]) for name, own in texts.items()}
+    )
+    return PhaseOneRows(rows, options.model_dump(mode="json", include=_REFIT_OPTIONS), table.height <= most)
 
 
 def _request(options: FitOptions) -> Request:
@@ -158,7 +162,8 @@ def fit_baseline(table: Table, options: FitOptions) -> Fitted:
     stored = _rows_to_keep(table, columns._replace(roles=binding.roles), logged, options)
 
     grouped = bool(options.subgroup or options.subgroup_size)
-    values = stored.rows.pick(binding.numbers)
+    values = side_by_side([columns.numbers[name] for name in binding.numbers])
+    columns.numbers.update(zip(binding.numbers, values.T, strict=True))  # frees the separate copies
     if grouped:
         # A row that is left out keeps its place, or every later subgroup would shift by one.
         values[~kept], kept[:] = np.nan, True

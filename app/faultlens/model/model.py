@@ -15,6 +15,7 @@ from faultlens.charts.rows import Rows, Sample, make_rows
 from faultlens.diagnosis.diagnoser import Evidence
 from faultlens.diagnosis.registry import AnyDiagnoser
 from faultlens.errors import Notice
+from faultlens.model.answer import to_verdicts
 from faultlens.model.intake import Binding, Intake
 from faultlens.model.options import RoleOptions
 from faultlens.model.report import Report
@@ -76,12 +77,17 @@ class Model(Struct, frozen=True, dict=True):
 
     def warm_up(self) -> None:
         """Score far-off rows, so that the kernels are loaded before a caller waits for them."""
-        values = np.tile(self.baseline.mean + 1e3 * self.baseline.scale, (2, 1))
+        values = np.tile(self.baseline.mean + 1e3 * self.baseline.scale, (4, 1))
+        values[2:, 0] = np.nan
         levels, sizes = (
-            np.zeros((2, len(self._level_names)), np.int64),
-            np.array([2]) if self.baseline.group_size else None,
+            np.zeros((4, len(self._level_names)), np.int64),
+            np.array([2, 2]) if self.baseline.group_size else None,
         )
-        self.judge(Sample(values, levels, np.zeros(2, np.int64), sizes)).ranking(1)
+        verdicts = self.judge(Sample(values, levels, np.zeros(4, np.int64), sizes))
+        verdicts.intake = Intake(
+            Sample.of(values), None, [None], [[None] * 4] * len(self._level_names), None, None, None
+        )
+        to_verdicts(verdicts, 1)
 
     def read(self, table: Table, roles: RoleOptions) -> Intake:
         return self.binding.read(table, roles, bool(self.memory_size or self.baseline.group_size))

@@ -20,10 +20,10 @@ FEWEST_SHIFTED = 20
 
 def phase_one_rows(model: Model, stored: PhaseOneRows) -> Rows:
     """The last rows or subgroups of Phase I, without those that `exclude` left out."""
-    table, excluded, size = stored.table(), list(model.report.phase1.excluded), model.baseline.group_size
+    table, excluded, size = stored.table(), model.report.phase1.excluded, model.baseline.group_size
     values = table.numbers(model.binding.numbers)
     # An excluded row keeps its place until the subgroups are formed, or every later one would shift.
-    values[excluded] = np.nan
+    values[[row for row in excluded if row < table.height]] = np.nan
     intake = model.binding.read(table, RoleOptions(), True, values=values)
     firsts = np.arange(table.height) if intake.rows is None else intake.rows
     units = np.flatnonzero(~np.isin(firsts, excluded))[-max(_REFERENCE_ROWS // max(size, 1), 100) :]

@@ -71,6 +71,11 @@ def _with_settings(bundle: Bundle, settings: tuple[Setting, ...]) -> Bundle:
         variables = [variable.name for variable in report.variables if variable.name not in mistaken]
         if not variables:
             raise BadInputError("`parameters` names every monitored column. Name only the machine's settings.")
+        if not bundle.phase1.whole:
+            raise BadInputError(
+                f"{quote_all(mistaken)} are monitored, and Phase I was too large to be kept for a new fit. "
+                "Fit again with `parameters`, then train."
+            )
         categorical = [category.name for category in model.binding.categories if category.name in variables]
         options = FitOptions(**bundle.phase1.options | {"variables": variables, "categorical": categorical})
         bundle = fit_baseline(bundle.phase1.table(), options).bundle

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
+from faultlens.arrays import count_of
 from faultlens.errors import BadInputError
 from faultlens.tables.layout import Line, find_layout, is_blank_line, table_from_lines
 from faultlens.tables.limits import MAX_COLUMNS, MAX_NAME_LENGTH, MAX_ROWS, check_shape
@@ -89,8 +90,8 @@ def read_delimited(text: bytes, options: ReadOptions) -> Table:
     stated = _SEPARATOR_LINE.match(text)
     separator = stated[1].decode() if stated else _find_separator(text)
     if len(text) > MAX_ROWS:
-        line_ends = text.count(b"\n") or text.count(b"\r")
-        check_shape(rows=line_ends - SAMPLE_ROWS, cells=text.count(separator.encode()))
+        line_ends = count_of("\n", text) or count_of("\r", text)
+        check_shape(rows=line_ends - SAMPLE_ROWS, cells=count_of(separator, text))
     source = Source(options, semicolons=separator == ";")
     reader = _Reader(text, separator, skip=bool(stated))
     remaining = iter(reader)

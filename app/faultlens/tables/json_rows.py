@@ -7,6 +7,7 @@ from typing import Any
 
 import jiter
 
+from faultlens.arrays import count_of
 from faultlens.errors import BadInputError
 from faultlens.tables.limits import MAX_ROWS, check_shape
 from faultlens.tables.options import ReadOptions
@@ -17,7 +18,7 @@ _SHAPES = 'Send {"observations": [{...}]}, a list of objects, one object, or {"c
 
 def parse_json(body: bytes) -> Any:
     if len(body) > MAX_ROWS:
-        check_shape(rows=body.count(b"{") + body.count(b"[") - 3, cells=body.count(b","))
+        check_shape(rows=count_of("{", body) + count_of("[", body) - 3, cells=count_of(",", body))
     try:
         return jiter.from_json(body, catch_duplicate_keys=True)
     except ValueError as error:

@@ -7,6 +7,7 @@ from functools import partial
 
 import polars as pl
 
+from faultlens.arrays import count_of
 from faultlens.tables.cells import as_text
 from faultlens.tables.layout import Layout, Line, is_blank_line, is_footer
 from faultlens.tables.numbers import file_marks
@@ -49,7 +50,7 @@ def regular_table(
 ) -> FrameTable | None:
     """`start` is the offset of the first row, and `sample` the first rows."""
     end = len(text) - len(text[-1000:]) + len(text[-1000:].rstrip(b"\r\n"))
-    height, cells = text.count(b"\n", start, end) + 1, len(sample[0].cells)
+    height, cells = count_of("\n", text, start, end) + 1, len(sample[0].cells)
     if any(len(line.cells) != cells for line in sample) or cells < len(layout.header):
         return None
     quoted = text.find(b'"', start) >= 0
@@ -76,9 +77,7 @@ def regular_table(
     frame = frame.head(height)
     # Polars pads a short line with nulls, which would shift its values into the wrong columns.
     last_has_gaps = frame.to_series(len(layout.header) - 1).has_nulls()
-    if (last_has_gaps and text.count(separator.encode(), start) != height * (cells - 1)) or _has_odd_lines(
-        frame, layout
-    ):
+    if (last_has_gaps and count_of(separator, text, start) != height * (cells - 1)) or _has_odd_lines(frame, layout):
         return None
     return _CsvTable(
         layout.header,

@@ -142,7 +142,12 @@ class Table(ABC):
     def _column_numbers(self, position: int) -> Floats:
         cells = self.series(position)
         if cells.dtype == pl.Float64:
-            return cells.to_numpy()
+            # NumPy joins the chunks, since Polars would keep the copy's memory long after its use.
+            return (
+                cells.to_numpy()
+                if cells.n_chunks() == 1
+                else np.concatenate([own.to_numpy() for own in cells.get_chunks()])
+            )
         try:
             return read_numbers(cells, self.decimal_marks, stated=self.source.options.decimal is not None)
         except CellError as error:
@@ -198,11 +203,25 @@ class RowTable(Table):
     def plain_numbers(self, positions: tuple[int, ...]) -> Floats | None:
         picked = map(itemgetter(*positions), self._rows)
         cells = list(chain.from_iterable(picked) if len(positions) > 1 else picked)
+        values = self._as_plain(cells)
+        return None if values is None else values.reshape(self.height, -1)
+
+    def _column_numbers(self, position: int) -> Floats:
+        values = self._as_plain(self.cells(position))
+        return super()._column_numbers(position) if values is None else values
+
+    def _as_plain(self, cells: Sequence[Any]) -> Floats | None:
         types = set(map(type, cells))
-        # Python alone reads 1_000 as a number.
-        if types <= _NUMBER_TYPES or (types == {str} and "_" not in "".join(cells) and "," not in self.decimal_marks):
-            with suppress(ValueError, OverflowError):
-                return np.fromiter(cells, np.float64, len(cells)).reshape(self.height, -1)
+        if types == {str}:
+            text, marks = "\0".join(cells), self.decimal_marks
+            # Python alone reads 1_000 as a number.
+            if "_" in text or text.count("\0") >= len(cells) or ("," in marks and (len(marks) > 1 or "." in text)):
+                return None
+            cells = [cell or "nan" for cell in (text.replace(",", ".").split("\0") if "," in marks else cells)]
+        elif not types <= _NUMBER_TYPES:
+            return None
+        with suppress(ValueError, OverflowError):
+            return np.fromiter(cells, np.float64, len(cells))
         return None
 
 
