@@ -64,9 +64,8 @@ def main():
         )
     content = rows.write_csv().encode()
     seconds = median(timeit.repeat(lambda: pl.read_csv(content), number=1, repeat=5))
-    print(
-        f"\nPolars reads the {len(content) / 2**20:.0f} MiB CSV in {seconds:.2f} s; the table is {rows.estimated_size('mb'):.0f} MiB."
-    )
+    print(f"\nPolars reads the {len(content) / 2**20:.0f} MiB CSV in {seconds:.2f} s.")
+    print(f"The table holds {rows.estimated_size('mb'):.0f} MiB.")
 
 
 if __name__ == "__main__":
