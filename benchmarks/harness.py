@@ -16,8 +16,9 @@ import polars as pl
 
 from faultlens.model import answer, evaluate, onset, recipe_fit, scoring, train
 from faultlens.model.options import EvaluateOptions, FitOptions, OnsetOptions, ScoreOptions, TrainOptions
+from faultlens.tables.kinds import FrameTable
 from faultlens.tables.read import read_table
-from faultlens.tables.table import FrameTable, Source
+from faultlens.tables.table import Source
 
 ROOT = Path(__file__).resolve().parent.parent
 # Outside data and reference values; they are not part of the repository.

@@ -5,11 +5,18 @@ import subprocess
 
 import pytest
 
-from harness import ROOT
+from harness import ROOT, serving
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """As `make run` leaves it, since the examples name an alarm by its number."""
+    with serving(tmp_path_factory.mktemp("docs"), "--demo") as running:
+        yield running
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
-@pytest.mark.parametrize("page", ["README.md", "docs/integration.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/integration.md", "docs/streams.md"])
 def test_the_examples_run_as_written(server, page):
     text = (ROOT / page).read_text()
     commands = re.findall(r"^curl .*", text.replace("\\\n", ""), re.MULTILINE)
@@ -28,5 +35,5 @@ def test_the_examples_run_as_written(server, page):
 
 def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"

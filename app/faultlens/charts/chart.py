@@ -69,6 +69,8 @@ class Chart(Struct, frozen=True, dict=True, tag_field="chart", kw_only=True):
     name: ClassVar[str]
     purpose: ClassVar[str]
     reads_levels: ClassVar[bool] = False
+    needs_folds: ClassVar[bool] = False  # even where theory describes the rows
+    options: ClassVar[tuple[str, ...]] = ()  # the fields of a Request that only some charts read
     for_rows: ClassVar[bool] = True
     for_subgroups: ClassVar[bool] = False
 
@@ -92,6 +94,10 @@ class Chart(Struct, frozen=True, dict=True, tag_field="chart", kw_only=True):
 
     def fitted_row_limits(self, phase1: PhaseOne) -> tuple[Floats, str] | None:
         """For an exact chart, the lower limits that suit Phase I's own rows, and their basis."""
+        return None
+
+    def held_out_in_theory(self, phase1: PhaseOne) -> Floats | None:
+        """For an exact chart whose limit rests on held-out values of Phase I, those values."""
         return None
 
     @property

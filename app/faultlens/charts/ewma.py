@@ -20,6 +20,8 @@ CEILING = 2.5  # times the limit's height above normal
 
 class Ewma(Chart, frozen=True, kw_only=True, tag="ewma"):
     name: ClassVar[str] = "ewma"
+    needs_folds: ClassVar[bool] = True
+    options: ClassVar[tuple[str, ...]] = ("smoothing",)
     purpose: ClassVar[str] = "for small lasting changes"
     for_subgroups: ClassVar[bool] = True
 

@@ -42,6 +42,7 @@ class Mewma(Chart, frozen=True, kw_only=True, tag="mewma"):
     """ZᵀΣ_Z⁻¹Z, where Z = λx + (1 − λ)Z."""
 
     name: ClassVar[str] = "mewma"
+    options: ClassVar[tuple[str, ...]] = ("smoothing", "run_length")
     purpose: ClassVar[str] = "for small lasting shifts in the mean"
     for_subgroups: ClassVar[bool] = True
 

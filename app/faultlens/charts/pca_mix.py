@@ -43,6 +43,7 @@ class PcaMix(Chart, frozen=True, kw_only=True, tag="pca_mix"):
     """Σ score² / eigenvalue over the kept components of standardised numbers and scaled indicators."""
 
     name: ClassVar[str] = "pca_mix"
+    options: ClassVar[tuple[str, ...]] = ("components",)
     purpose: ClassVar[str] = "for the leading components"
     reads_levels: ClassVar[bool] = True
 
@@ -131,6 +132,7 @@ class SquaredPredictionError(PcaMix, frozen=True, kw_only=True, tag="spe"):
     """The squared distance from the kept components, which T² on them cannot see."""
 
     name: ClassVar[str] = "spe"
+    options: ClassVar[tuple[str, ...]] = ("components",)
     purpose: ClassVar[str] = "for the components dropped"
 
     def with_exact_limit(self, phase1: PhaseOne, alpha: float) -> Self | None:

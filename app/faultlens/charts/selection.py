@@ -86,7 +86,7 @@ def fit_charts(phase1: PhaseOne, parts: dict[str, float], textbook: bool) -> tup
         helpers.append(levels)
         alpha -= levels.alpha
 
-    if method == "bootstrap" or (method == "auto" and not textbook) or "ewma" in parts:
+    if method == "bootstrap" or (method == "auto" and not textbook) or any(kind.needs_folds for kind in kinds):
         need_folds()
     charts = {name: kind.prepare(rows, phase1) for name, kind in zip(parts, kinds, strict=True)}
     # Indicators are not normal, however normal the numbers are.
@@ -99,7 +99,7 @@ def fit_charts(phase1: PhaseOne, parts: dict[str, float], textbook: bool) -> tup
         elif (
             method != "auto"
             or (textbook and not (mixed and chart.reads_levels))
-            or (request.run_length and name == "mewma")
+            or (request.run_length and "run_length" in chart.options)
         ):
             fitted = chart.with_exact_limit(phase1, alpha * parts[name])
             fitted = fitted and replace(fitted, exact=True)

@@ -52,6 +52,7 @@ def scale_scores(rows: Rows, tails: float | None = None) -> Floats:
 
 class Spread(Chart, frozen=True, kw_only=True, tag="spread"):
     name: ClassVar[str] = "spread"
+    options: ClassVar[tuple[str, ...]] = ("smoothing",)
     purpose: ClassVar[str] = "for a rise in a variable's spread"
     for_subgroups: ClassVar[bool] = True
 

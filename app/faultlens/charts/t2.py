@@ -58,6 +58,10 @@ class HotellingT2(Chart, frozen=True, kw_only=True, tag="t2"):
         )
         return limits, f"F({baseline.free}, {baseline.freedom - baseline.free + 1:.8g}), {count} subgroups"
 
+    def held_out_in_theory(self, phase1: PhaseOne) -> Floats | None:
+        values = phase1.shrunk_t2
+        return values if values is not None and len(values) == len(phase1.rows.runs) else None
+
     def check(self, baseline: Baseline) -> None:
         require_floats(self.ratios, baseline.free + 1, positive=True)
 

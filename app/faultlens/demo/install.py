@@ -22,8 +22,9 @@ from faultlens.store.database import lock
 from faultlens.store.keys import COMMAND
 from faultlens.store.models import Change
 from faultlens.store.storage import Storage
+from faultlens.tables.kinds import RowTable
 from faultlens.tables.read import read_table
-from faultlens.tables.table import RowTable, Source, Table
+from faultlens.tables.table import Source, Table
 
 _NORMAL_ROWS, _FAULTY_ROWS, _FAULT = 140, 20, "take_up_speed:low"
 _DESCRIPTION = "Simulated: rows drawn around the study's normal running, then an invented drop in take-up speed."

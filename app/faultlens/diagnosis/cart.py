@@ -11,9 +11,10 @@ import numpy as np
 from faultlens.arrays import Bools, Floats, Ints, kernel, require, require_indices
 from faultlens.charts.baseline import Baseline
 from faultlens.diagnosis.clouds import OVERRULED
-from faultlens.diagnosis.diagnoser import Evidence, Examples, usual_level
+from faultlens.diagnosis.diagnoser import Evidence, Examples
 from faultlens.diagnosis.growing import grow, leaf_probabilities, pruned
 from faultlens.diagnosis.level_effects import telling_levels
+from faultlens.diagnosis.patterns import usual_level
 from faultlens.diagnosis.signature_fit import fit_signatures
 from faultlens.diagnosis.signatures import Signatures, bounded
 from faultlens.diagnosis.tree import Bounds, Tree

@@ -1,18 +1,17 @@
 """The one shape of a diagnoser, what it learns from, and what it answers."""
 
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from msgspec import Struct
 
-from faultlens.arrays import Bools, Coded, Floats, Ints, kernel, largest
+from faultlens.arrays import Bools, Floats, Ints
 from faultlens.charts.baseline import Baseline
 from faultlens.charts.folds import FOLDS, assign_folds
+from faultlens.coded import Coded
+from faultlens.diagnosis.answers import Diagnosis, Rule
 from faultlens.diagnosis.labels import faults_of
-
-_MOST_LABELS = 12  # that a diagnosis weighs
 
 
 class Evidence(NamedTuple):
@@ -64,100 +63,6 @@ def guesses_from(labels: Sequence[str], probabilities: Floats) -> Guesses:
     """A row of zeros is an unknown fault."""
     known, best = (probabilities.sum(axis=1) > 0).tolist(), probabilities.argmax(axis=1).tolist()
     return Guesses([labels[at] if is_known else None for at, is_known in zip(best, known, strict=True)], probabilities)
-
-
-class Suspect(Struct, frozen=True):
-    parameter: str
-    state: str | None
-    probability: float
-
-
-class Alternative(Struct, frozen=True):
-    label: str
-    probability: float
-
-
-class Diagnosis(Struct, frozen=True, cache_hash=True):
-    """`known` is false for a fault unlike any trained; it has no label and no suspects."""
-
-    known: bool
-    label: str | None
-    probability: float | None
-    method: str
-    suspects: tuple[Suspect, ...]
-    alternatives: tuple[Alternative, ...]
-    rule: tuple[str, ...]
-
-
-class Rule(Struct, frozen=True):
-    """A tree's leaf. For other diagnosers, a fault's typical pattern, with no probability."""
-
-    label: str
-    conditions: tuple[str, ...]
-    probability: float | None
-
-
-def unknown_fault(method: str) -> Diagnosis:
-    return Diagnosis(False, None, None, method, (), (), ("the measurements match none of the trained faults",))
-
-
-@lru_cache(maxsize=4096)
-def _accused(ranked: tuple[tuple[str, float], ...]) -> tuple[tuple[Suspect, ...], tuple[Alternative, ...]]:
-    """A suspect's probability is that of all the labels that include it."""
-    suspects = (
-        Suspect(*fault, round(min(1, sum(chance for name, chance in ranked if fault in faults_of(name))), 4))
-        for fault in faults_of(ranked[0][0])
-    )
-    alternatives = tuple(Alternative(name, round(chance, 4)) for name, chance in ranked[1:4] if chance >= 0.005)
-    return tuple(sorted(suspects, key=lambda found: -found.probability)), alternatives
-
-
-def known_faults(
-    method: str, labels: Sequence[str], probabilities: Floats, rules: Iterable[Sequence[str]]
-) -> list[Diagnosis]:
-    """For each row of `probabilities`, its most probable label."""
-    places, chances = _leading(probabilities, _MOST_LABELS, 1e-5)  # a smaller chance would round to nothing
-    counts, found = (places >= 0).sum(axis=1).tolist(), []
-    for own, chance, count, rule in zip(places.tolist(), chances.round(6).tolist(), counts, rules, strict=True):
-        ranked = tuple(zip(map(labels.__getitem__, own[:count]), chance, strict=False))
-        found.append(Diagnosis(True, ranked[0][0], round(chance[0], 4), method, *_accused(ranked), tuple(rule)))
-    return found
-
-
-@kernel
-def _leading(values: Floats, most: int, smallest: float) -> tuple[Ints, Floats]:
-    """Each row's values of greatest size, and their places; −1 where it has no more."""
-    places, found = np.full((len(values), most), -1), np.zeros((len(values), most))
-    sizes, allowed = np.empty(values.shape[1]), np.empty(values.shape[1], np.bool_)
-    for row in range(len(values)):
-        for column in range(len(sizes)):
-            sizes[column] = abs(values[row, column])
-            allowed[column] = sizes[column] >= smallest
-        for place in range(largest(sizes, allowed, places[row])):
-            found[row, place] = values[row, places[row, place]]
-    return places, found
-
-
-def offset_words(sd: float) -> str:
-    return f"{abs(sd):.1f} sd {'above' if sd > 0 else 'below'}"
-
-
-def usual_level(evidence: Evidence, variable: int) -> str:
-    return "its value in the row before" if variable in evidence.baseline.drifting else "its normal mean"
-
-
-def pattern_rules(evidence: Evidence, deviations: Floats, conclusions: Iterable[str]) -> list[list[str]]:
-    """For each row, the reason for a diagnosis that rests on the whole pattern: its largest parts."""
-    (places, sizes), free, names = _leading(deviations, 3, 0.0), evidence.baseline.free, evidence.variables
-    return [
-        [
-            f"{names[at]} is {offset_words(size)} {usual_level(evidence, at)}"
-            for at, size in zip(*parts, strict=True)
-            if 0 <= at < free
-        ]
-        + [conclusion]
-        for *parts, conclusion in zip(places.tolist(), sizes.tolist(), conclusions, strict=False)
-    ]
 
 
 def soften(probabilities: Floats, temperature: float) -> Floats:

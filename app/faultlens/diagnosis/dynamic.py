@@ -11,26 +11,17 @@ from typing import ClassVar, Self
 import numpy as np
 from msgspec.structs import replace
 
-from faultlens.arrays import Bools, Coded, Floats, Ints, has_gaps, require, require_floats
+from faultlens.arrays import Bools, Floats, Ints, has_gaps, require, require_floats
 from faultlens.charts.baseline import Baseline
 from faultlens.charts.covariance import whitening_of
 from faultlens.charts.folds import assign_folds
 from faultlens.charts.smoothing import smooth
-from faultlens.diagnosis.diagnoser import (
-    Diagnoser,
-    Diagnosis,
-    Evidence,
-    Examples,
-    Guesses,
-    Rule,
-    guesses_from,
-    known_faults,
-    pattern_rules,
-    soften,
-    unknown_fault,
-)
+from faultlens.coded import Coded
+from faultlens.diagnosis.answers import Diagnosis, Rule, known_faults, unknown_fault
+from faultlens.diagnosis.diagnoser import Diagnoser, Evidence, Examples, Guesses, guesses_from, soften
 from faultlens.diagnosis.episodes import MISFIT_SMOOTHING, Tracked, track
 from faultlens.diagnosis.labels import faults_of
+from faultlens.diagnosis.patterns import pattern_rules
 from faultlens.diagnosis.signatures import bounded
 from faultlens.errors import BadInputError
 

@@ -6,25 +6,15 @@ import numpy as np
 import scipy
 from msgspec import Struct
 
-from faultlens.arrays import Coded, Floats, Ints, require, require_floats, require_indices
+from faultlens.arrays import Floats, Ints, require, require_floats, require_indices
 from faultlens.charts.baseline import Baseline
 from faultlens.charts.covariance import whitening_of
-from faultlens.diagnosis.diagnoser import (
-    Alternative,
-    Diagnoser,
-    Diagnosis,
-    Evidence,
-    Examples,
-    Guesses,
-    Rule,
-    Suspect,
-    has_many_combinations,
-    offset_words,
-    soften,
-    unknown_fault,
-)
+from faultlens.coded import Coded
+from faultlens.diagnosis.answers import Alternative, Diagnosis, Rule, Suspect, unknown_fault
+from faultlens.diagnosis.diagnoser import Diagnoser, Evidence, Examples, Guesses, has_many_combinations, soften
 from faultlens.diagnosis.growing import grow_forest, pruned
 from faultlens.diagnosis.labels import Fault, faults_of, label_of
+from faultlens.diagnosis.patterns import offset_words
 from faultlens.diagnosis.tree import Tree
 
 TREES = 80

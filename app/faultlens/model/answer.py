@@ -13,13 +13,13 @@ from msgspec import Meta, Raw, Struct
 from msgspec.json import encode
 from numpy.typing import NDArray
 
-from faultlens.arrays import Coded
 from faultlens.charts.ram import RARE_LEVEL
-from faultlens.diagnosis.diagnoser import Diagnosis
+from faultlens.coded import Coded
+from faultlens.diagnosis.answers import Diagnosis
 from faultlens.model.summary import summaries
 from faultlens.model.verdicts import NOT_SCORED, STATUSES, Ranking, Status, Verdicts, in_blocks
 
-_BLOCK_ROWS = 1000  # their objects and their text stay in the processor's cache
+_BLOCK_ROWS = 2500  # their objects and their text stay in the processor's cache
 Direction = Literal["high", "low"]
 Kind = Literal["mean", "variance", "stuck", "category"]
 # By mark, in the order of charts.ram.
@@ -105,6 +105,11 @@ def _charts(verdicts: Verdicts, count: int) -> list[dict[str, ChartValue]]:
     return by_row
 
 
+@lru_cache(maxsize=2048)
+def _as_json(diagnosis: Diagnosis) -> Raw:
+    return Raw(encode(diagnosis))
+
+
 def to_verdicts(verdicts: Verdicts, top: int, encoded: bool = False) -> list[Verdict]:
     """With `encoded`, each diagnosis comes as JSON, made once for all the rows that share it."""
     ranking, missing, status, intake = (
@@ -133,9 +138,7 @@ def to_verdicts(verdicts: Verdicts, top: int, encoded: bool = False) -> list[Ver
         )
     )
     if diagnoses := verdicts.diagnoses:
-        shared: Coded[Any] = (
-            Coded([Raw(encode(own)) for own in diagnoses.values], diagnoses.codes) if encoded else diagnoses
-        )
+        shared: Coded[Any] = Coded(list(map(_as_json, diagnoses.values)), diagnoses.codes) if encoded else diagnoses
         for row, diagnosis in zip(verdicts.signalled.tolist(), shared.cells(), strict=True):
             listed[row].diagnosis = diagnosis
     for row, names in missing.items():

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from faultlens.arrays import Ints
-from faultlens.diagnosis.diagnoser import Diagnosis
+from faultlens.diagnosis.answers import Diagnosis
 from faultlens.diagnosis.labels import faults_of, parameter_keys, unify
 from faultlens.errors import Notice, quote
 from faultlens.model.labelled import read_labels

@@ -9,12 +9,12 @@ from msgspec.structs import astuple, replace
 
 from faultlens.arrays import Bools, Floats, side_by_side
 from faultlens.charts.baseline import Baseline
-from faultlens.charts.chart import Request
 from faultlens.charts.design import design
 from faultlens.charts.rows import group_means
 from faultlens.errors import BadInputError
 from faultlens.model.bundle import Bundle, LabelledRows, PhaseOneRows
 from faultlens.model.categories import Category
+from faultlens.model.chart_request import chart_request
 from faultlens.model.columns import ROLE_COLUMNS, UNWANTED, Columns, choose_columns, numeric_columns, spelled
 from faultlens.model.intake import Binding, Intake
 from faultlens.model.kept_rows import (
@@ -67,34 +67,6 @@ def _rows_to_keep(table: Table, columns: Columns, logged: dict[str, Floats], opt
         {name: own[:most] for name, own in numbers.items()}, {name: tuple(own[:most]) for name, own in texts.items()}
     )
     return PhaseOneRows(rows, options.model_dump(mode="json", include=_REFIT_OPTIONS), table.height <= most)
-
-
-def _request(options: FitOptions) -> Request:
-    charts = tuple(dict.fromkeys(options.chart))
-    if "auto" in charts and len(charts) > 1:
-        raise BadInputError("chart=auto cannot be combined with other charts. Name all that you want, or none.")
-    if options.subgroup and options.subgroup_size:
-        raise BadInputError("`subgroup` and `subgroup_size` both mark subgroups. Give one.")
-    for given, option, needed in (
-        (options.components, "`components`", {"auto", "pca_mix", "spe"}),
-        (options.smoothing, "`smoothing`", {"auto", "mewma", "ewma", "spread"}),
-        (options.run_length, "`run_length`", {"mewma"}),
-        (options.limit_method == "three_sigma", "limit_method=three_sigma", {"generalized_variance"}),
-    ):
-        if given and not needed & set(charts):
-            raise BadInputError(
-                f"{option} applies only with chart={' or '.join(sorted(needed - {'auto'}))}. Add that, or leave it out."
-            )
-    named = () if charts == ("auto",) else charts
-    return Request(
-        options.alpha,
-        named,
-        options.limit_method,
-        options.robust,
-        options.components,
-        options.smoothing,
-        options.run_length,
-    )
 
 
 def lone_time_column(table: Table, columns: Columns) -> str | None:
@@ -153,7 +125,7 @@ def survey_columns(table: Table, options: FitOptions) -> Surveyed:
 
 
 def fit_baseline(table: Table, options: FitOptions) -> Fitted:
-    request, (columns, kept, settings, logged) = _request(options), survey_columns(table, options)
+    request, (columns, kept, settings, logged) = chart_request(options), survey_columns(table, options)
     excluded = tuple(np.flatnonzero(~kept).tolist())
     notices = [*table.source.notices, *drop_unfit_rows(table, kept, columns, settings, logged)]
     if not kept.any():

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from faultlens.arrays import Coded, Ints
+from faultlens.arrays import Ints
+from faultlens.coded import Coded
 from faultlens.model.report import Report
 from faultlens.model.summary import summaries
 from faultlens.model.verdicts import NOT_SCORED, STATUSES, Verdicts

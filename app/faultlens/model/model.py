@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from faultlens.arrays import Bools, Floats, require
 from faultlens.charts.baseline import Baseline
 from faultlens.charts.ram import FlagRule, decompose
-from faultlens.charts.registry import AnyChart
+from faultlens.charts.registry import NAMED_CHARTS, AnyChart
 from faultlens.charts.rows import Rows, Sample, make_rows
 from faultlens.diagnosis.diagnoser import Evidence
 from faultlens.diagnosis.registry import AnyDiagnoser
@@ -67,6 +67,11 @@ class Model(Struct, frozen=True, dict=True):
     @property
     def memory_size(self) -> int:
         return int(self._memory_slices[-1].stop)
+
+    @property
+    def statistical_charts(self) -> list[AnyChart]:
+        """Without the guards that join by themselves."""
+        return [chart for chart in self.charts if chart.alpha and chart.name in NAMED_CHARTS]
 
     @property
     def date_order(self) -> str | None:

@@ -7,7 +7,6 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta, Struct
 
-from faultlens.charts.registry import NAMED_CHARTS
 from faultlens.charts.rows import Sample
 from faultlens.errors import BadInputError, Notice, quote
 from faultlens.model.bundle import PhaseOneRows
@@ -19,7 +18,8 @@ from faultlens.names import key
 from faultlens.onset.abrupt import first_break
 from faultlens.onset.nature import Kind, nature_of_change
 from faultlens.onset.network import Network, NetworkReport, binomial_start, consult
-from faultlens.onset.scan import Yardstick, scan, summarise
+from faultlens.onset.scan import scan, summarise
+from faultlens.onset.yardstick import Yardstick
 from faultlens.tables.picked import Picker
 from faultlens.tables.roles import is_time_name, survey
 from faultlens.tables.table import Table
@@ -54,7 +54,7 @@ class Change(NamedTuple):
 
 
 def yardstick_for(model: Model, stored: PhaseOneRows) -> Yardstick:
-    textbook = all(chart.exact for chart in model.charts if chart.alpha and chart.name in NAMED_CHARTS)
+    textbook = all(chart.exact for chart in model.statistical_charts)
     return Yardstick(phase_one_rows(model, stored), textbook)
 
 
@@ -74,9 +74,7 @@ def locate(
     found, broken = scan(rows, yardstick), first_break(rows, yardstick.phase1)
     # A signal on the last verdict is rare enough by chance to vouch for a change.
     vouched = model.report.alpha <= 0.02 and any(
-        verdicts.charts[chart.name].signals()[rows.scorable][-1]
-        for chart in model.charts
-        if chart.alpha and chart.name in NAMED_CHARTS
+        verdicts.charts[chart.name].signals()[rows.scorable][-1] for chart in model.statistical_charts
     )
     if not (certain or broken or found.changed or vouched):
         return None

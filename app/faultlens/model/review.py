@@ -43,10 +43,8 @@ def _fitted_values(design: Design) -> tuple[Chart, Floats, Floats, Bools, str]:
         basis = chart.basis
         if chart.exact and (fitted := chart.fitted_row_limits(phase1)):
             limits, basis = fitted[0], f"{fitted[1]}, alpha {phase1.request.alpha:g}"
-        elif (
-            chart.exact and chart.name == "t2" and phase1.shrunk_t2 is not None and len(phase1.shrunk_t2) == len(values)
-        ):
-            values = phase1.shrunk_t2
+        elif chart.exact and (unseen := chart.held_out_in_theory(phase1)) is not None:
+            values = unseen
         elif not chart.exact and phase1.folds and chart.name in NAMED_CHARTS:
             unseen = held_out_values(chart, phase1) * limits / chart.limit
             values = np.where(np.isnan(unseen), values, unseen)

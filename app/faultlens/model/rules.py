@@ -4,7 +4,7 @@ import numpy as np
 from msgspec import Struct
 
 from faultlens.charts.rows import Sample, make_rows
-from faultlens.diagnosis.diagnoser import Rule
+from faultlens.diagnosis.answers import Rule
 from faultlens.model.model import Model
 
 

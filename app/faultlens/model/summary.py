@@ -4,9 +4,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from faultlens.arrays import Bools, Coded, Ints, distinct_rows, kernel
+from faultlens.arrays import Bools, Ints, kernel
 from faultlens.charts.ram import HIGH, LOW, NARROWER, NEW_LEVEL, RARE_LEVEL, STUCK, WIDER
-from faultlens.diagnosis.diagnoser import Diagnosis
+from faultlens.coded import Coded, distinct_rows
+from faultlens.diagnosis.answers import Diagnosis
 from faultlens.errors import quote
 from faultlens.model.verdicts import MARKS, NAMED_VARIABLES, Ranking, Verdicts
 
@@ -29,7 +30,6 @@ def _listed(items: list[str]) -> str:
     return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"
 
 
-@lru_cache(maxsize=4096)
 def movement(named: tuple[tuple[str, int, str | None], ...], flagged: int) -> str:
     """`named` holds the leading flagged variables, each with its mark and, for a category, its level."""
     if not named:
@@ -80,6 +80,15 @@ def _why_not_scored(verdicts: Verdicts, row: int, missing: list[str]) -> str:
     return "Not scored: every variable drifts, and is judged against the row before. Send consecutive rows."
 
 
+@lru_cache(maxsize=4096)
+def _coded_movement(variables: tuple[str, ...], levels: tuple[str | None, ...], flagged: int, *codes: int) -> str:
+    """From a line of `Ranking.moved`. `levels` are those of the categories among them."""
+    remaining, marked = iter(levels), [divmod(code, MARKS) for code in codes if code]
+    return movement(
+        tuple((variables[at], mark, next(remaining) if mark in _LEVEL_VERBS else None) for at, mark in marked), flagged
+    )
+
+
 def summaries(verdicts: Verdicts, ranking: Ranking, missing: dict[int, list[str]]) -> Coded[str]:
     """Rows that moved alike and have one diagnosis share their text."""
     diagnoses, diagnosed = verdicts.diagnoses or ((), verdicts.explained[:0])
@@ -90,21 +99,16 @@ def summaries(verdicts: Verdicts, ranking: Ranking, missing: dict[int, list[str]
     )
     firsts, codes = distinct_rows(traits)
     endings = [f" {suspects(diagnosis)}" for diagnosis in diagnoses] or [""]
-    texts, movements = [], dict[tuple[int, ...], str]()
-    for row, (signal, diagnosis, particular, flagged, *marks) in zip(
-        firsts.tolist(), traits[firsts].tolist(), strict=True
-    ):
+    texts, variables = [], verdicts.variables
+    for row, (signal, diagnosis, particular, *moved) in zip(firsts.tolist(), traits[firsts].tolist(), strict=True):
         text = _IN_CONTROL
         if signal:
-            moved = (flagged, *marks, particular)
-            if moved not in movements:
-                marked = [divmod(code, MARKS) for code in marks if code]
-                named = [
-                    (verdicts.variables[at], mark, verdicts.level(row, at) if mark in _LEVEL_VERBS else None)
-                    for at, mark in marked
-                ]
-                movements[moved] = movement(tuple(named), flagged)
-            text = movements[moved] + endings[diagnosis]
+            levels = (
+                tuple(verdicts.level(row, code // MARKS) for code in moved[1:] if code % MARKS in _LEVEL_VERBS)
+                if particular
+                else ()
+            )
+            text = _coded_movement(variables, levels, *moved) + endings[diagnosis]
         if particular and not verdicts.rows.scorable[row]:
             text = _why_not_scored(verdicts, row, missing.get(row, []))
         elif row in missing:

@@ -8,11 +8,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from faultlens.arrays import Bools, Coded, Floats, Ints, has_gaps, kernel, kernel_step, largest
+from faultlens.arrays import Bools, Floats, Ints, has_gaps, kernel, kernel_step, largest
 from faultlens.charts.chart import Reading
 from faultlens.charts.ram import AS_MEASURED, HIGH, LOW, Blame
 from faultlens.charts.rows import Rows
-from faultlens.diagnosis.diagnoser import Diagnosis
+from faultlens.coded import Coded
+from faultlens.diagnosis.answers import Diagnosis
 from faultlens.model.intake import Intake
 
 Status = Literal["in_control", "not_scored", "out_of_control"]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from faultlens.diagnosis.diagnoser import Diagnosis
+from faultlens.diagnosis.answers import Diagnosis
 from faultlens.model.answer import Contribution, Direction, Kind, mark_of
 from faultlens.model.onset import Onset
 from faultlens.model.summary import movement, suspects

@@ -15,7 +15,8 @@ from faultlens.model.recipes import UNSEEN, AnyModel
 from faultlens.monitoring.records import Cells, Row
 from faultlens.names import key
 from faultlens.tables.cells import as_text
-from faultlens.tables.table import LARGEST_NUMBER, RowTable, Source, Table
+from faultlens.tables.kinds import RowTable
+from faultlens.tables.table import LARGEST_NUMBER, Source, Table
 
 MAX_WRITE_ROWS, MAX_WRITE_CELLS = 250_000, 10_000_000
 # No table has these names: they hold a control character.

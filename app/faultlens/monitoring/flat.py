@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from faultlens.arrays import Coded
+from faultlens.coded import Coded
 from faultlens.model.flat import KINDS, column_names
 from faultlens.model.report import Report
 from faultlens.monitoring.records import StreamVerdict

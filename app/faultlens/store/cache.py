@@ -9,7 +9,7 @@ from faultlens.model.bundle import LabelledRows, Stored
 from faultlens.model.file import unpack
 from faultlens.model.onset import yardstick_for
 from faultlens.model.recipes import AnyModel
-from faultlens.onset.scan import Yardstick
+from faultlens.onset.yardstick import Yardstick
 from faultlens.store.models import ModelStore
 
 _BUDGET_BYTES = 256 * 2**20

@@ -6,10 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from faultlens.arrays import count_of
 from faultlens.errors import BadInputError
 from faultlens.tables.layout import Line, find_layout, is_blank_line, table_from_lines
-from faultlens.tables.limits import MAX_COLUMNS, MAX_NAME_LENGTH, MAX_ROWS, check_shape
+from faultlens.tables.limits import MAX_COLUMNS, MAX_NAME_LENGTH, MAX_ROWS, check_shape, count_of
 from faultlens.tables.numbers import is_number
 from faultlens.tables.options import ReadOptions
 from faultlens.tables.regular import regular_table

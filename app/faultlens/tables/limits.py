@@ -1,5 +1,7 @@
 """The stated limits on a table. Each is checked before the work that it bounds."""
 
+import numpy as np
+
 from faultlens.errors import TooLargeError
 
 MAX_BODY_BYTES = 768 * 2**20
@@ -27,3 +29,9 @@ def check_shape(rows: int = 1, columns: int = 1, cells: int = 0) -> None:
     ):
         if count > limit:
             raise TooLargeError(f"The table has more than the limit of {limit:,} {unit}. Send a smaller one.")
+
+
+def count_of(character: str, text: bytes, start: int = 0, end: int | None = None) -> int:
+    """bytes.count, several times as fast on a large file."""
+    codes = np.frombuffer(text, np.uint8)[start:end]
+    return sum(int(np.count_nonzero(codes[at : at + 2**18] == ord(character))) for at in range(0, len(codes), 2**18))

@@ -7,11 +7,12 @@ from functools import partial
 
 import polars as pl
 
-from faultlens.arrays import count_of
 from faultlens.tables.cells import as_text
+from faultlens.tables.kinds import FrameTable
 from faultlens.tables.layout import Layout, Line, is_blank_line, is_footer
+from faultlens.tables.limits import count_of
 from faultlens.tables.numbers import file_marks
-from faultlens.tables.table import FrameTable, Source
+from faultlens.tables.table import Source
 
 _PLAIN_NUMBERS = re.compile(r"(?:(?:-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?)?\0)*+")
 

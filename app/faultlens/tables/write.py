@@ -11,7 +11,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from faultlens.arrays import Coded, Ints
+from faultlens.arrays import Ints
+from faultlens.coded import Coded
 
 Kind = Literal["text", "code", "time", "flag", "count"]
 _TYPES: dict[Kind, Any] = {

@@ -1,0 +1,84 @@
+"""What a diagnoser answers."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+import numpy as np
+from msgspec import Struct
+
+from faultlens.arrays import Floats, Ints, kernel, largest
+from faultlens.diagnosis.labels import faults_of
+
+_MOST_LABELS = 12  # that a diagnosis weighs
+
+
+class Suspect(Struct, frozen=True):
+    parameter: str
+    state: str | None
+    probability: float
+
+
+class Alternative(Struct, frozen=True):
+    label: str
+    probability: float
+
+
+class Diagnosis(Struct, frozen=True, cache_hash=True):
+    """`known` is false for a fault unlike any trained; it has no label and no suspects."""
+
+    known: bool
+    label: str | None
+    probability: float | None
+    method: str
+    suspects: tuple[Suspect, ...]
+    alternatives: tuple[Alternative, ...]
+    rule: tuple[str, ...]
+
+
+class Rule(Struct, frozen=True):
+    """A tree's leaf. For other diagnosers, a fault's typical pattern, with no probability."""
+
+    label: str
+    conditions: tuple[str, ...]
+    probability: float | None
+
+
+def unknown_fault(method: str) -> Diagnosis:
+    return Diagnosis(False, None, None, method, (), (), ("the measurements match none of the trained faults",))
+
+
+@lru_cache(maxsize=4096)
+def _accused(ranked: tuple[tuple[str, float], ...]) -> tuple[tuple[Suspect, ...], tuple[Alternative, ...]]:
+    """A suspect's probability is that of all the labels that include it."""
+    suspects = (
+        Suspect(*fault, round(min(1, sum(chance for name, chance in ranked if fault in faults_of(name))), 4))
+        for fault in faults_of(ranked[0][0])
+    )
+    alternatives = tuple(Alternative(name, round(chance, 4)) for name, chance in ranked[1:4] if chance >= 0.005)
+    return tuple(sorted(suspects, key=lambda found: -found.probability)), alternatives
+
+
+def known_faults(
+    method: str, labels: Sequence[str], probabilities: Floats, rules: Iterable[Sequence[str]]
+) -> list[Diagnosis]:
+    """For each row of `probabilities`, its most probable label."""
+    places, chances = leading(probabilities, _MOST_LABELS, 1e-5)  # a smaller chance would round to nothing
+    counts, found = (places >= 0).sum(axis=1).tolist(), []
+    for own, chance, count, rule in zip(places.tolist(), chances.round(6).tolist(), counts, rules, strict=True):
+        ranked = tuple(zip(map(labels.__getitem__, own[:count]), chance, strict=False))
+        found.append(Diagnosis(True, ranked[0][0], round(chance[0], 4), method, *_accused(ranked), tuple(rule)))
+    return found
+
+
+@kernel
+def leading(values: Floats, most: int, smallest: float) -> tuple[Ints, Floats]:
+    """Each row's values of greatest size, and their places; −1 where it has no more."""
+    places, found = np.full((len(values), most), -1), np.zeros((len(values), most))
+    sizes, allowed = np.empty(values.shape[1]), np.empty(values.shape[1], np.bool_)
+    for row in range(len(values)):
+        for column in range(len(sizes)):
+            sizes[column] = abs(values[row, column])
+            allowed[column] = sizes[column] >= smallest
+        for place in range(largest(sizes, allowed, places[row])):
+            found[row, place] = values[row, places[row, place]]
+    return places, found

@@ -1,0 +1,103 @@
+"""What earlier versions stored still opens.
+
+`PYTHONPATH=benchmarks python tests/test_released.py` adds the present format to `released/`.
+"""
+
+import gzip
+import json
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from checks import assert_same, post
+from faultlens.model.file import FORMAT
+from faultlens.store.database import Database
+from faultlens.store.keys import create_key
+from harness import serving
+from lines import calm, noise, stamped
+
+RELEASED = Path(__file__).with_name("released")
+READS = (
+    "models/plain/versions",
+    "streams",
+    "streams/plain/observations",
+    "streams/plain/series?points=10",
+    "alarms",
+    "audit",
+)
+
+
+def only_known(answer, known):
+    """Later versions may add fields."""
+    if isinstance(known, dict):
+        return {name: only_known(answer[name], own) for name, own in known.items()}
+    return list(map(only_known, answer, known)) + answer[len(known) :] if isinstance(known, list) else answer
+
+
+@pytest.mark.parametrize("folder", sorted(RELEASED.iterdir()), ids=lambda folder: folder.name)
+def test_a_database_and_its_exports_open_whole_and_go_on(folder, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/faultlens.db").write_bytes(gzip.decompress((folder / "faultlens.db.gz").read_bytes()))
+    recorded = json.loads(gzip.decompress((folder / "answers.json.gz").read_bytes()))
+    with serving(tmp_path) as server:
+        client = server.client
+        client.headers["X-API-Key"] = recorded["key"]
+        for path, answer in recorded["reads"].items():
+            assert_same(only_known(client.get(f"/v1/{path}").json(), answer), answer)
+        for export in folder.glob("*.faultlens"):
+            post(client, f"/v1/models/{export.stem}-copy/import", export.read_bytes())
+        for path, rows, answer in recorded["calls"]:
+            assert_same(only_known(post(client, f"/v1/{path}", rows), answer), answer, 1e-7)
+
+
+def record(client, folder):
+    faults = pl.concat(calm(9, 1, **{name: 8}).with_columns(label=pl.lit(f"{name}:high")) for name in "ab")
+    kinds = {"plain": {"chart": ["t2", "mewma"]}, "recipes": {"by": "product", "subgroup_size": 3}}
+    product, rows = pl.lit("foil"), stamped(pl.concat([calm(30), calm(8, 2, a=8), calm(12, 3), calm(12, 4, b=8)]))
+    rows, calls = rows.with_columns(product=product), []
+    for name, options in kinds.items():
+        post(
+            client,
+            f"/v1/models/{name}/fit",
+            stamped(noise(90)).with_columns(product=product),
+            id="id",
+            time="time",
+            **options,
+        )
+        post(client, f"/v1/models/{name}/train", faults.with_columns(product=product))
+        (folder / f"{name}.faultlens").write_bytes(client.get(f"/v1/models/{name}/export").content)
+        client.put(f"/v1/streams/{name}", json={"model": name}).raise_for_status()
+        post(client, f"/v1/streams/{name}/observations", rows[:56])
+        # The write repeats some ids, and goes on with the memory, the open subgroup and the open alarm.
+        calls += [
+            (f"streams/{name}/observations", rows[50:].write_csv()),
+            (f"models/{name}-copy/score", rows[-9:].write_csv()),
+        ]
+    client.post("/v1/alarms/1/resolve", json={"cause": "a:high", "note": "Düse"}).raise_for_status()
+    return {path: client.get(f"/v1/{path}").json() for path in READS}, calls
+
+
+def main():
+    with tempfile.TemporaryDirectory() as name, serving(work := Path(name)) as server:
+        database = Database(f"sqlite:///{work}/data/faultlens.db")
+        with closing(sqlite3.connect(work / "data/faultlens.db")) as connection:
+            (revision,) = connection.execute("SELECT version_num FROM alembic_version").fetchone()
+        (folder := RELEASED / f"format-{FORMAT}-revision-{revision}").mkdir()
+        server.client.headers["X-API-Key"] = key = create_key(database, "fixture", "admin")
+        reads, calls = record(server.client, folder)
+        database.copy_to(str(work / "copy.db"))
+        for export in folder.glob("*.faultlens"):
+            post(server.client, f"/v1/models/{export.stem}-copy/import", export.read_bytes())
+        calls = [(path, rows, post(server.client, f"/v1/{path}", rows)) for path, rows in calls]
+        (folder / "faultlens.db.gz").write_bytes(gzip.compress((work / "copy.db").read_bytes()))
+        (folder / "answers.json.gz").write_bytes(
+            gzip.compress(json.dumps({"key": key, "reads": reads, "calls": calls}).encode())
+        )
+
+
+if __name__ == "__main__":
+    main()
