@@ -1,6 +1,7 @@
 """Load from wrk on one core against a server on another."""
 
 import json
+import math
 import socket
 import subprocess
 import tempfile
@@ -52,13 +53,18 @@ def load(url, bodies, headers=None, connections=16, seconds=5, warm_up=3, places
         sent = {"Content-Type": "application/json"} | (headers or {})
         command = [*LOAD_CORE, "wrk", "-t1", f"-c{connections}", "--timeout", "60s", "-s", f"{folder}/script.lua"]
         command += [f"-H{name}: {value}" for name, value in sent.items()]
-        for duration in filter(None, (warm_up, seconds)):
+
+        def run(duration):
             output = subprocess.check_output(
                 [*command, f"-d{duration}s", url, "--", folder, str(len(bodies)), str(places)]
             )
-    per_second, p99, errors = json.loads(output.splitlines()[-1])
-    assert not errors, output.decode()
-    return Load(per_second, p99)
+            per_second, p99, errors = json.loads(output.splitlines()[-1])
+            assert not errors, output.decode()
+            return Load(per_second, p99)
+
+        # Requests under way at the end are not counted, so a slow server is given time for many.
+        rate = run(warm_up).per_second if warm_up else math.inf
+        return run(max(seconds, math.ceil(30 / max(rate, 1))))
 
 
 def free_port():

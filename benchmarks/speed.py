@@ -49,7 +49,7 @@ def in_turn(cases, **options):
     """Each case's median over rounds in which they take turns, since a machine's speed drifts."""
     rounds = [
         {
-            name: load(url, bodies, headers, warm_up=1 if number else 4, seconds=3, **options)
+            name: load(url, bodies, headers, warm_up=2 if number else 6, seconds=3, **options)
             for name, (url, bodies, headers) in cases.items()
         }
         for number in range(ROUNDS)

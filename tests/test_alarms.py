@@ -60,6 +60,17 @@ def test_one_faulty_cavity_among_many_is_one_alarm_and_a_new_lot_ends_one(line):
     assert alarm["ended_at"]
 
 
+def test_an_alarm_that_goes_on_into_the_next_lot_keeps_its_onset(line):
+    line.write(pl.concat([calm(30), calm(40, 1, a=8)]).with_columns(lot=pl.int_range(70) // 40), run="lot")
+    assert [(alarm["signals"], alarm["onset"]["interval"]) for alarm in line.alarms()] == [(40, [30, 30])]
+
+
+def test_a_line_that_stopped_in_control_starts_the_next_day_with_a_new_alarm(line):
+    line.write(stamped(pl.concat([calm(5, a=8), calm(2)])))
+    line.write(stamped(calm(5, b=8), 24 * 60))
+    assert [alarm["summary"] for alarm in line.alarms()] == ["a is high.", "b is high."]
+
+
 def test_working_an_alarm_records_who_and_is_safe_to_retry(line):
     line.write(calm(5, a=9))
     (alarm,) = line.alarms()
@@ -110,6 +121,8 @@ def test_resolved_alarms_teach_a_diagnoser_once_and_a_correction_replaces_the_la
     assert line.alarms()[-1]["diagnosis"]["label"] == "heater:high"
     line.resolve(first, false_alarm=True, correction=True)
     assert labels_of(retrained(line, taught)) == {"pump:low": 15}
+    line.resolve(second, false_alarm=True, correction=True)
+    assert retrained(line, taught).model.diagnoser is None
 
 
 def test_subgroups_are_learned_from_alarms_too(storage):

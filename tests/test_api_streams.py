@@ -66,6 +66,8 @@ def test_a_large_write_is_stored_once_and_downloads_as_a_flat_table(client, mode
     assert stored.select("row", "id", "time", "status", "t2", "summary").equals(
         scored.select("row", "id", "time", "status", "t2", "summary")
     )
+    assert stored["value_a"].equals(rows["a"], check_names=False)
+    assert stored["d_b"].to_list() == pytest.approx(scored["d_b"].to_list())
     assert stored["id"][0] == "'=p0"
 
 

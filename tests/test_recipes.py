@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from checks import assert_problem, assert_same, post, warnings_of
+from faultlens.model.activation import reason_to_wait
 from harness import dated, evaluated, fitted, trained, verdicts
 from lines import Line, as_scored, calm, noise, stamped
 
@@ -108,6 +109,13 @@ def test_a_recipe_with_too_few_rows_is_named_and_one_may_have_a_column_of_its_ow
     assert "'trial'" in warnings_of(bundle)["recipe_left_out"]
     assert verdicts(bundle, coated[0].with_columns(coating=9))[0]["contributions"][0]["variable"] == "coating"
     assert verdicts(bundle, product("thin", calm(1)))[0]["missing"] == []
+
+
+def test_a_refit_that_loses_a_recipe_or_needs_its_column_waits_to_be_promoted(bundle):
+    thin = fitted(product("thin", noise(50)), by="product").model.report
+    assert "'thick'" in reason_to_wait(thin, bundle.model.report).detail
+    assert "'product'" in reason_to_wait(thin, fitted(noise(50)).model.report).detail
+    assert reason_to_wait(bundle.model.report, thin) is None
 
 
 def test_onset_searches_the_last_stretch(bundle):

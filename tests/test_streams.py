@@ -1,3 +1,4 @@
+import io
 import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -53,7 +54,7 @@ def test_a_repeated_id_gets_its_first_answer_and_leaves_the_memory_alone(line, s
 
 def test_a_repeat_keeps_its_version_after_a_promotion(line):
     first = line.write(stamped(noise(2)), key="k")
-    line.add_version(fitted(stamped(noise(50, 5)), id="id", time="time", ignore=["c"]))
+    line.add_version(fitted(stamped(noise(50, 5)).rename({"c": "d"}), id="id", time="time"))
     assert line.write(stamped(noise(2))) == line.write(stamped(noise(2)), key="k") == first
 
 
@@ -103,8 +104,25 @@ def test_a_late_row_is_stored_and_judged_apart_and_can_raise_an_alarm(line, smoo
     assert values(own for own in line.history() if not own["late"]) == values(verdicts(smoothed, on_time))
 
 
+def test_late_rows_sent_singly_keep_a_memory_until_a_row_is_on_time(line, smoothed):
+    rows = stamped(noise(30, 1, a=1))
+    line.write(rows[20])
+    assert values(line.singly(rows[:10])) == values(verdicts(smoothed, rows[:10]))
+    line.write(rows[21])
+    assert values(line.singly(rows[10:20])) == values(verdicts(smoothed, rows[10:20]))
+    line.singly(stamped(calm(40), -100))
+    assert line.state["alarm"] is None
+
+
+def test_a_retry_in_another_format_is_a_repeat(line):
+    rows = stamped(noise(3)).with_columns(sent=pl.datetime(2026, 3, 1), humidity=pl.lit(41.5), remark=None)
+    first = line.write(rows.write_json())
+    rows.write_parquet(file := io.BytesIO())
+    assert line.write(file.getvalue()) == line.write(rows.write_csv(separator=";", decimal_comma=True)) == first
+
+
 def test_one_row_from_a_wrong_clock_does_not_make_the_rest_late(line):
-    line.write(noise(1).with_columns(time=pl.lit("2099-01-01")))
+    line.write(noise(1).with_columns(time=pl.lit((clock.now() + timedelta(hours=1)).isoformat())))
     assert not any(verdict["late"] for verdict in line.singly(stamped(noise(3))))
 
 
@@ -151,12 +169,20 @@ def test_subgroups_of_varying_size_wait_for_the_next_name_and_survive_a_promotio
     assert line.state["waiting"] == 0
 
 
-def test_a_late_row_does_not_split_the_open_subgroup(storage):
-    line, rows = Line(storage, fitted(lots([5] * 40), subgroup="lot", time="time")), lots([6, 5], 1)
-    line.write(rows[1:8])
-    line.write(rows[0])
-    line.write(rows[8:])
-    assert [(own["size"], own["late"]) for own in line.history(order="sequence")] == [(5, False), (1, True), (5, False)]
+def test_a_late_subgroup_is_gathered_beside_the_open_one(storage):
+    line, rows = Line(storage, fitted(lots([5] * 40), subgroup="lot", time="time")), lots([5, 5, 5], 1)
+    line.write(rows[5:12])
+    line.singly(rows[:5])
+    line.write(rows[12:])
+    assert [(own["size"], own["late"]) for own in line.history(order="sequence")] == [(5, False), (5, True), (5, False)]
+
+
+def test_an_id_that_equals_its_subgroups_name_still_counts_and_close_needs_no_rows(storage):
+    line = Line(storage, fitted(lots([5] * 40), subgroup="lot", id="id"))
+    rows = noise(3).with_columns(id=pl.Series([1, 2, 3]), lot=1)
+    line.singly(rows[[0, 0, 1, 2]])
+    (outcome,) = write_all(storage, [line.request(rows, close=True)._replace(table=None)])
+    assert ([verdict.size for verdict in outcome.answer.verdicts], line.state["waiting"]) == ([3], 0)
 
 
 @pytest.mark.parametrize("order", ["time", "-time", "sequence", "-sequence"])

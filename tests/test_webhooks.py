@@ -94,7 +94,7 @@ def test_a_message_that_is_always_refused_steps_aside_and_is_kept(line, monkeypa
         line.write(calm(1, a=9))
         line.resolve(line.alarms()[0], false_alarm=True)
         deliver(line.storage, lambda webhook: webhook.waiting == 1)
-    assert types(received)[:6] == ["alarm.opened"] * 5 + ["alarm.resolved"]
+    assert types(received)[:7] == ["alarm.opened"] * 5 + ["alarm.ended", "alarm.resolved"]
 
 
 def test_a_dead_receiver_and_a_restart_lose_nothing(tmp_path):

@@ -11,19 +11,29 @@ from faultlens.api.parcels import Body, spooled
 from faultlens.errors import FaultlensError
 from faultlens.model.answering import StatusCounts
 from faultlens.monitoring.arrivals import check_write_size
-from faultlens.monitoring.flat import stored_to_flat
+from faultlens.monitoring.flat import stored_to_flat, with_values
 from faultlens.monitoring.history import read_page
 from faultlens.monitoring.options import HistoryOptions, WriteOptions
 from faultlens.monitoring.records import observations_from
 from faultlens.monitoring.series import versions_used
 from faultlens.monitoring.writing import Outcome, Write, write_all
 from faultlens.store.storage import Storage
+from faultlens.tables.limits import MAX_COLUMNS
 from faultlens.tables.write import WRITERS
 
 
 class Reply(NamedTuple):
     content: bytes | Path
     headers: dict[str, str]
+
+
+def write_of(name: str, body: Body, options: WriteOptions, key: str, media_type: str) -> Write:
+    if media_type in WRITERS:  # a flat answer has every d
+        options = options.model_copy(update={"explain": "all", "top": MAX_COLUMNS})
+    if options.close and body.is_empty:
+        return Write(name, None, options, key)
+    check_write_size(table := body.table(options))
+    return Write(name, table, options, key)
 
 
 def write_reply(storage: Storage, outcome: Outcome, media_type: str) -> tuple[Reply, str, StatusCounts]:
@@ -38,8 +48,7 @@ def write_reply(storage: Storage, outcome: Outcome, media_type: str) -> tuple[Re
 def run_write(
     storage: Storage, name: str, body: Body, options: WriteOptions, key: str, media_type: str
 ) -> tuple[Reply, str, StatusCounts]:
-    check_write_size(table := body.table(options))
-    (outcome,) = write_all(storage, [Write(name, table, options, key)])
+    (outcome,) = write_all(storage, [write_of(name, body, options, key, media_type)])
     if isinstance(outcome, FaultlensError):
         raise outcome
     reply, model, counts = write_reply(storage, outcome, media_type)
@@ -53,5 +62,6 @@ def run_history(storage: Storage, name: str, options: HistoryOptions, media_type
         return Reply(spooled([encode(Page(list(map(Raw, contents)), cursor))]), {})
     # Every version's columns, so that the pages of one download line up.
     reports = [storage.models.describe_any(*own) for own in versions_used(storage, name)]
-    flat = stored_to_flat(observations_from(contents), reports, received_at="time")
+    observations = observations_from(contents)
+    flat = with_values(stored_to_flat(observations, reports, received_at="time", run="text"), observations, reports)
     return Reply(spooled(WRITERS[media_type]([flat])), {"Next-Cursor": cursor} if cursor else {})

@@ -18,7 +18,6 @@ from faultlens.monitoring.options import HistoryOptions, SeriesOptions, StreamSe
 from faultlens.monitoring.records import Observation, Written
 from faultlens.monitoring.series import Series, read_series
 from faultlens.monitoring.streams import Stream
-from faultlens.monitoring.writing import Write
 from faultlens.tables.options import Options
 from faultlens.tables.write import WRITERS
 
@@ -42,7 +41,7 @@ async def put_stream(request: Request, options: Annotated[Options, Query()], nam
 @router.post(
     "/streams/{name}/observations",
     responses=answers(Written, files=WRITERS),
-    openapi_extra=takes_table(examples.NEW_ROWS) | IDEMPOTENT,
+    openapi_extra=takes_table(examples.NEW_ROWS, required=False) | IDEMPOTENT,
 )
 @needs("operate")
 async def write_observations(request: Request, options: Annotated[WriteOptions, Query()], name: StreamName) -> Response:
@@ -53,7 +52,7 @@ async def write_observations(request: Request, options: Annotated[WriteOptions, 
     service, media_type, key = service_of(request), answer_format(request), idempotency_key(request)
     async with received(request) as body:
         if body.is_small:
-            outcome = await service.committer.write(Write(name, body.table(options), options, key))
+            outcome = await service.committer.write(stream_jobs.write_of(name, body, options, key, media_type))
             reply, model, counts = stream_jobs.write_reply(service.storage, outcome, media_type)
         else:
             reply, model, counts = await service.batches.run(

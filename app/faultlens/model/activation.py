@@ -1,16 +1,23 @@
 """Whether a new version may replace the active one without being asked to."""
 
-from faultlens.errors import Notice, quote_all
+from faultlens.errors import Notice, quote, quote_all
+from faultlens.model.categories import level_key
 from faultlens.model.report import Report
 from faultlens.names import key
 
 
 def reason_to_wait(new: Report, active: Report) -> Notice | None:
-    """Callers rely on the active version's columns and on its diagnoses."""
+    """Callers rely on the active version's columns, recipes and diagnoses."""
     settings = {key(setting.name) for setting in new.settings}
     before, after = ({key(variable.name): variable.name for variable in report.variables} for report in (active, new))
     if changed := sorted((before | after)[name] for name in (before.keys() ^ after.keys()) - settings):
         why = f"it changes the monitored columns ({quote_all(changed)})"
+    elif new.roles.by and key(new.roles.by) != key(active.roles.by or ""):
+        why = f"it needs the column {quote(new.roles.by)}"
+    elif lost := [
+        own.name for own in active.recipes if level_key(own.name) not in {level_key(kept.name) for kept in new.recipes}
+    ]:
+        why = f"it has no baseline of its own for {quote_all(lost)}"
     elif active.diagnoser and not new.diagnoser:
         why = "it has no diagnoser"
     else:

@@ -26,7 +26,7 @@ class ActivateOptions(Options):
     activate: bool | None = Field(
         None,
         description="Whether the new version becomes active. "
-        "Default: yes, unless it changes the columns or loses the diagnoser.",
+        "Default: yes, unless it changes the columns, or loses a recipe or the diagnoser.",
     )
 
 

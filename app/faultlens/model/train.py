@@ -127,6 +127,9 @@ def train(bundle: AnyBundle, table: Table | None, options: TrainOptions, recorde
                 repeated += len(upload.labels) - sum(len(new.labels) for new in uploads[len(earlier) :])
     if table is not None and not posted:
         raise BadInputError(f"Every row is fault-free ({quote(options.normal)}). Send rows recorded during faults.")
+    if not uploads and bundle.labelled.uploads and recorded:  # every cause has been taken back
+        blank = {name: Bundle(untrained(part.model), part.phase1, LabelledRows()) for name, part in parts.items()}
+        return bundle.with_parts(blank)
     if not uploads:
         raise BadInputError("No alarm of this model has been resolved with a cause, so there is nothing to learn from.")
 

@@ -79,6 +79,8 @@ class Tally(Struct):
     votes: dict[str, _Vote] = {}  # by label; "" for an unknown fault
     quiet: dict[str, int] = {}  # in-control verdicts since the last signal, by run
     quiet_since: datetime | None = None
+    origin: tuple[str | None, str | None] | None = None  # the first signal's run and recipe, while that stretch lasts
+    origin_signals: int = 0
 
     def add(self, signal: Observation) -> None:
         self.quiet, self.quiet_since = {}, None
@@ -104,10 +106,7 @@ def add_signal(alarm: Alarm, tally: Tally, signal: Observation) -> None:
     tally.add(signal)
     alarm.signals, alarm.last_sequence = alarm.signals + 1, signal.sequence
     alarm.version, alarm.recipe = signal.version, signal.recipe
-    alarm.opened_at, alarm.last_signal_at = (
-        min(alarm.opened_at, signal.moment),
-        max(alarm.last_signal_at, signal.moment),
-    )
+    alarm.last_signal_at = max(alarm.last_signal_at, signal.moment)
     for name, worst in point_of(signal).charts.items():
         peak = alarm.peak
         if worst.signals and (peak is None or worst.badness[1] > peak.value / (peak.limit or 1e-12)):

@@ -93,7 +93,9 @@ def resolve(storage: Storage, number: int, given: Resolution, actor: str) -> Ala
             ledger.progress.settled = alarm.last_sequence + 1
         alarm.state, alarm.resolved_at, alarm.resolved_by = "resolved", ledger.now, actor
         alarm.cause, alarm.false_alarm, alarm.note = outcome
-        save_alarm(ledger.connection, kept, ["alarm.resolved"], ledger.now)
+        save_alarm(
+            ledger.connection, kept, ["alarm.ended", "alarm.resolved"] if ongoing else ["alarm.resolved"], ledger.now
+        )
         detail = {"stream": alarm.stream, "cause": cause, "false_alarm": false_alarm, "note": given.note}
         audit.record(ledger.connection, actor, "alarm.resolve", number, **detail)
     return alarm

@@ -96,13 +96,16 @@ def _column(rows: Sequence[Cells], name: str) -> list[Any]:
         return [cells.get(name if name in cells else min(alike & cells.keys(), default=name)) for cells in rows]
 
 
+def numbers_in(rows: Sequence[Cells], name: str) -> list[float | None]:
+    cells = _column(rows, name)
+    return cells if set(map(type, cells)) == {float} else list(map(_number, cells))
+
+
 def table_for(model: AnyModel, rows: Sequence[Cells], **texts: Sequence[str | None]) -> Table:
     """The model's variables, and the given columns. It is never refused."""
-    columns = {}
-    for variable in model.report.variables:
-        cells = _column(rows, variable.name)
-        is_raw = variable.kind == "numeric" and set(map(type, cells)) != {float}
-        columns[variable.name] = list(map(_number, cells)) if is_raw else cells
+    columns = {
+        own.name: (numbers_in if own.kind == "numeric" else _column)(rows, own.name) for own in model.report.variables
+    }
     return RowTable((*columns, *texts), list(zip(*columns.values(), *texts.values(), strict=True)), Source())
 
 

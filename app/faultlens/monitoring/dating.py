@@ -8,9 +8,10 @@ from faultlens.errors import BadInputError
 from faultlens.model.onset import Onset, locate
 from faultlens.model.options import RoleOptions
 from faultlens.model.recipes import model_for
-from faultlens.monitoring.alarm import Alarm
+from faultlens.monitoring.alarm import Alarm, Tally
 from faultlens.monitoring.arrivals import RUN, SUBGROUP, table_for
 from faultlens.monitoring.ledger import Ledger
+from faultlens.monitoring.records import Observation
 from faultlens.store.cache import ModelCache
 
 VERDICTS_BEFORE, VERDICTS_AFTER = 200, 300  # the first signal
@@ -18,9 +19,16 @@ VERDICTS_BEFORE, VERDICTS_AFTER = 200, 300  # the first signal
 _CHECKPOINTS = frozenset({1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64})
 
 
-def is_checkpoint(alarm: Alarm) -> bool:
-    """Whether its latest signal calls for a new estimate."""
-    return alarm.signals in _CHECKPOINTS and alarm.last_sequence - alarm.first_sequence <= VERDICTS_AFTER
+def is_checkpoint(alarm: Alarm, tally: Tally, verdict: Observation) -> bool:
+    """Whether the episode's latest verdict calls for a new estimate. Only the stretch where it began can date it."""
+    if tally.origin is None or verdict.run != tally.origin[0] or (verdict.late and tally.origin_signals):
+        return False
+    if verdict.recipe != tally.origin[1] or verdict.sequence - alarm.first_sequence > VERDICTS_AFTER:
+        tally.origin = None
+    elif verdict.status == "out_of_control":
+        tally.origin_signals += 1
+        return tally.origin_signals in _CHECKPOINTS
+    return False
 
 
 def date_signal(ledger: Ledger, cache: ModelCache, alarm: Alarm, sequence: int) -> Onset | None:

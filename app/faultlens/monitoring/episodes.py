@@ -1,7 +1,7 @@
 """One alarm for each episode of signals."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 import sqlalchemy as sa
@@ -16,6 +16,7 @@ from faultlens.store import alarms, outbox
 from faultlens.store.cache import ModelCache
 
 QUIET_IN_ALL = 200  # ends an episode where every run is short
+QUIET_TIME = timedelta(hours=12)
 _SUBSTANTIAL_SIGNALS = 3  # fewer may be the first signs of the next alarm's change
 EventType = Literal["alarm.opened", "alarm.updated", "alarm.ended", "alarm.acknowledged", "alarm.resolved"]
 decode_kept = json.Decoder(Kept).decode
@@ -43,6 +44,12 @@ def end_episode(progress: Progress, kept: Kept) -> None:
         progress.settled = alarm.last_sequence + 1
 
 
+def _is_over(kept: Kept, verdict: Observation) -> bool:
+    """Before this verdict. A line that was good when it stopped does not take its alarm into the next day."""
+    was_quiet = bool(kept.tally and kept.tally.quiet)
+    return kept.alarm.model != verdict.model or (was_quiet and verdict.moment - kept.alarm.last_signal_at > QUIET_TIME)
+
+
 class Episodes:
     def __init__(self, ledger: Ledger, cache: ModelCache) -> None:
         self._ledger, self._cache, self._progress = ledger, cache, ledger.progress
@@ -54,23 +61,22 @@ class Episodes:
 
     def observe(self, verdict: Observation) -> None:
         """Call before the verdict is stored, since a signal gets its alarm's id here."""
-        if self._kept and self._kept.alarm.model != verdict.model:
+        if self._kept and _is_over(self._kept, verdict):
             self._end(self._kept)
+        kept = self._kept or (self._open(verdict) if verdict.status == "out_of_control" else None)
+        if kept is None or (tally := kept.tally) is None:
+            return
+        self._changed = True
+        if is_checkpoint(kept.alarm, tally, verdict):
+            self._to_date = verdict.sequence
         if verdict.status == "out_of_control":
-            kept = self._kept or self._open(verdict)
-            assert kept.tally is not None
-            add_signal(kept.alarm, kept.tally, verdict)
-            verdict.alarm, self._changed = kept.alarm.id, True
-            if is_checkpoint(kept.alarm):
-                self._to_date = verdict.sequence
-        elif self._kept and (tally := self._kept.tally) and verdict.status == "in_control":
-            if verdict.moment < self._kept.alarm.last_signal_at and verdict.late:
-                return  # it says nothing about how the process runs now
+            add_signal(kept.alarm, tally, verdict)
+            verdict.alarm = kept.alarm.id
+        elif verdict.status == "in_control":
             run = verdict.run or ""
             tally.quiet[run], tally.quiet_since = tally.quiet.get(run, 0) + 1, tally.quiet_since or verdict.moment
-            self._changed = True
             if tally.quiet[run] >= QUIET_ROWS or sum(tally.quiet.values()) >= QUIET_IN_ALL:
-                self._end(self._kept)
+                self._end(kept)
 
     def _open(self, signal: Observation) -> Kept:
         stream = self._ledger.stream
@@ -85,7 +91,7 @@ class Episodes:
             last_sequence=signal.sequence,
         )
         self._progress.alarm, self._progress.open_alarms = alarm.id, self._progress.open_alarms + 1
-        self._kept, self._events = Kept(alarm, Tally()), ["alarm.opened"]
+        self._kept, self._events = Kept(alarm, Tally(origin=(signal.run, signal.recipe))), ["alarm.opened"]
         return self._kept
 
     def _update(self, kept: Kept) -> None:

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from faultlens.charts.rows import group_means
 from faultlens.coded import Coded
 from faultlens.model.flat import KINDS, column_names
 from faultlens.model.report import Report
-from faultlens.monitoring.records import StreamVerdict
+from faultlens.monitoring.arrivals import numbers_in
+from faultlens.monitoring.records import Observation, StreamVerdict
 from faultlens.tables.write import Cells, Flat, Kind
 
 _OWN: dict[str, Kind] = {"sequence": "count", "version": "count", "late": "flag", "alarm": "count"}
@@ -21,6 +23,14 @@ def _line(verdict: StreamVerdict) -> dict[str, Any]:
     line |= {f"d_{entry.variable}": entry.d for entry in verdict.contributions}
     line |= {name: getattr(verdict.diagnosis, name, None) for name in ("known", "label", "probability")}
     return line | {"missing": "; ".join(verdict.missing) or None}
+
+
+def with_values(flat: Flat, observations: Sequence[Observation], reports: Sequence[Report]) -> Flat:
+    """Adds each monitored number as it was measured; for a subgroup, its mean."""
+    cells = [row for own in observations for row in own.rows]
+    sizes = np.array([len(own.rows) for own in observations], np.int64)
+    names = dict.fromkeys(own.name for report in reports for own in report.variables if own.kind == "numeric")
+    return flat | {f"value_{name}": group_means(np.array(numbers_in(cells, name), float), sizes) for name in names}
 
 
 def stored_to_flat(verdicts: Sequence[StreamVerdict], reports: Sequence[Report], **more: Kind) -> Flat:

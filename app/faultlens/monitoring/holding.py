@@ -1,7 +1,8 @@
 """Which rows wait for the rest of their subgroup."""
 
 from collections.abc import Sequence
-from itertools import takewhile
+from functools import lru_cache
+from itertools import groupby
 
 from faultlens.model.categories import level_key
 from faultlens.model.model import Model
@@ -11,6 +12,7 @@ from faultlens.monitoring.records import Row
 
 PATIENCE_ROWS = 1000  # of other runs, after which a subgroup is taken to be over
 LARGEST_GROWTH = 10  # times the usual size
+_recipe_key = lru_cache(maxsize=1024)(level_key)
 
 
 def _full_size(model: AnyModel, recipe: str | None) -> int:
@@ -22,14 +24,13 @@ def _full_size(model: AnyModel, recipe: str | None) -> int:
 def unfinished_rows(model: AnyModel, rows: Sequence[Row]) -> set[int]:
     """The numbers of the rows in each run's last subgroup, unless it is whole. `rows` are in the stream's order."""
     roles = model.report.roles
-    by_run: dict[str | None, list[Row]] = {}
+    by_run: dict[tuple[str | None, bool], list[Row]] = {}
     for row in rows:
-        by_run.setdefault(row.run, []).append(row)
+        by_run.setdefault((row.run, row.late), []).append(row)
     waiting: set[int] = set()
     for own in by_run.values():
         last = own[-1]
-        same = {text: level_key(text) == level_key(last.recipe) for text in {row.recipe for row in own}}
-        stretch = list(takewhile(lambda row: same[row.recipe], reversed(own)))[::-1]  # noqa: B023
+        stretch = list(next(groupby(reversed(own), lambda row: _recipe_key(row.recipe)))[1])[::-1]
         names = [row.subgroup for row in stretch] if roles.subgroup or last.subgroup else None
         group = split_run(list(range(len(stretch))), names, roles.subgroup_size)[-1]
         if len(group) < _full_size(model, last.recipe) and rows[-1].number - last.number < PATIENCE_ROWS:

@@ -17,13 +17,13 @@ from faultlens.model.state import RunState, State
 from faultlens.model.verdicts import Verdicts
 from faultlens.monitoring.arrivals import RUN, SUBGROUP, table_for
 from faultlens.monitoring.holding import unfinished_rows
-from faultlens.monitoring.ledger import Ledger, Run
+from faultlens.monitoring.ledger import Ledger, Memory, Run
 from faultlens.monitoring.options import WriteOptions
 from faultlens.monitoring.records import Observation, Row
 
 FEWEST_CONTRIBUTIONS = 10  # that are stored, since alarms are built from them
 # One row from a wrong clock must not make all that follow it late.
-_BELIEVABLE_LEAD = timedelta(days=1)
+_BELIEVABLE_LEAD = timedelta(minutes=5)
 _ROLES = {False: RoleOptions(run=RUN), True: RoleOptions(run=RUN, subgroup=SUBGROUP)}
 
 
@@ -59,17 +59,17 @@ def _score(
     if roles.by:
         texts[roles.by] = [row.recipe for row in rows]
     state: State = {
-        _lane(name): RunState(np.frombuffer(run.memory, "<f8"), run.recipe)
+        _lane(name, late): RunState(np.frombuffer(memory.numbers, "<f8"), memory.recipe)
         for name, run in runs.items()
-        if run.epoch == epoch and run.memory
+        for late, memory in ((False, run.live), (True, run.late))
+        if memory and memory.epoch == epoch
     }
     table = table_for(model, [row.cells for row in rows], **texts)
     parts, after = score(model, table, state, _ROLES[named], options.explain == "all")
+    on_time = {row.run for row in rows if not row.late}
     for name, run in runs.items():
-        own = after.get(_lane(name))
-        run.epoch, run.recipe, run.memory = (
-            (epoch, own.recipe, own.memory.astype("<f8").tobytes()) if own else (-1, None, b"")
-        )
+        lanes = after.get(_lane(name)), None if name in on_time else after.get(_lane(name, late=True))
+        run.live, run.late = (own and Memory(epoch, own.recipe, own.memory.astype("<f8").tobytes()) for own in lanes)
     top = max(options.top, FEWEST_CONTRIBUTIONS)
     return sorted((pair for part in parts for pair in _with_members(part, rows, top)), key=lambda pair: pair[0].row)
 
@@ -79,17 +79,19 @@ def judge_rows(
 ) -> list[tuple[Observation, list[Row]]]:
     """The verdicts that these rows complete, each with its rows. They are numbered, but not yet stored."""
     progress, name, rows = ledger.progress, ledger.stream.model, _in_order(rows)
+    if not (rows or options.close):
+        return []
     everyone = progress.waiting + rows
     has_memory = any(own.memory_size for own in ([model] if isinstance(model, Model) else model.models))
     runs = ledger.runs(row.run for row in everyone) if has_memory or any(row.time for row in everyone) else {}
     for number, row in enumerate(rows, progress.rows):
         latest = runs[row.run].latest if row.time else None
         row.number, row.late = number, bool(row.time and latest and row.time < latest)
-    progress.rows, progress.last_seen = progress.rows + len(rows), ledger.now
+    progress.rows, progress.last_seen = progress.rows + len(rows), ledger.now if rows else progress.last_seen
 
     held: set[int] = set()
     if model.report.subgroups and not options.close:
-        held = unfinished_rows(model, [row for row in everyone if not row.late])
+        held = unfinished_rows(model, everyone)
     ready = [row for row in everyone if row.number not in held]
     progress.waiting = [row for row in everyone if row.number in held]
     if not ready:

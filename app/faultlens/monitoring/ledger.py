@@ -35,11 +35,16 @@ class Progress(Struct):
     acknowledged_alarms: int = 0
 
 
+class Memory(Struct, gc=False):
+    epoch: int
+    recipe: str | None
+    numbers: bytes
+
+
 class Run(Struct, gc=False):
     latest: datetime | None = None
-    epoch: int = -1
-    recipe: str | None = None
-    memory: bytes = b""
+    live: Memory | None = None
+    late: Memory | None = None  # of the late rows since the last one that was on time
 
 
 def _run_key(run: str | None) -> bytes:

@@ -32,7 +32,10 @@ def _uploads(storage: Storage, alarm: Alarm, cause: str) -> list[Upload]:
     start = max(alarm.first_sequence, alarm.onset.interval[0] if alarm.onset else 0)
     stored = observations_in(storage, alarm.stream, Selection(start=start, end=alarm.last_sequence + 1, alarm=alarm.id))
     by_baseline: dict[tuple[int, str | None], list[Observation]] = {}
-    for signal in islice(stored, MOST_SIGNALS_AN_ALARM):
+    # Older rows that were sent during the episode are no part of its fault.
+    for signal in islice(
+        (own for own in stored if not own.late or own.moment >= alarm.opened_at), MOST_SIGNALS_AN_ALARM
+    ):
         by_baseline.setdefault((signal.version, signal.recipe), []).append(signal)
     uploads = []
     for (version, recipe), signals in by_baseline.items():

@@ -19,7 +19,7 @@ AlarmState = Literal["open", "acknowledged", "resolved"]
 
 
 class WriteOptions(ReadOptions, RoleOptions, Explaining):
-    close: bool = Field(False, description="These rows end their subgroups, so none waits for more.")
+    close: bool = Field(False, description="Judge every subgroup that waits, after these rows. The body may be empty.")
 
 
 class Span(Options):

@@ -1,17 +1,18 @@
-"""Recognising rows and requests that a stream has had before."""
+"""Recognising rows and requests that a stream has had before, whichever version judged them."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from msgspec import Struct, json
 
 from faultlens.errors import ConflictError, quote
+from faultlens.model.report import Roles
 from faultlens.monitoring.ledger import Ledger
-from faultlens.monitoring.records import Row
+from faultlens.monitoring.options import WriteOptions
 from faultlens.names import key
 from faultlens.store.receipts import Claim, Receipt, short_hash
-from faultlens.tables.cells import as_text
+from faultlens.tables.cells import as_text, is_missing
 from faultlens.tables.table import Table
 
 
@@ -30,58 +31,65 @@ class RequestAnswer(Struct, array_like=True):
 
 
 class Sorted(NamedTuple):
-    new: list[Row]
-    claims: dict[int, Claim]  # by place, for rows that have an id
+    """Rows are given by their place in the request."""
+
+    new: list[int]
+    repeated: list[int]
+    ids: list[str | None]
+    claims: dict[int, Claim]  # of the rows that have an id
     known: dict[bytes, Receipt]
 
 
-@lru_cache(maxsize=64)
-def _sorted_names(names: tuple[str, ...]) -> list[tuple[str, str]]:
-    return sorted((key(name), name) for name in names)
-
-
 def _comparable(cell: object) -> object:
-    """5, 5.0 and "5.0" are one value, so a retry may come in another format, or meet another version."""
+    """5, 5.0 and "5,0" are one value, as are two spellings of a time, so a retry may come in another format."""
     if type(cell) is float:
-        return cell + 0.0
-    text = as_text(cell)
-    try:
-        number = float(text or "")
-    except ValueError:
-        return text
-    return number + 0.0 if abs(number) < 2**53 or not (text or "").lstrip("-").isdigit() else text
+        return cell + 0.0 if cell == cell else None
+    if (text := as_text(cell)) is None or is_missing(text):
+        return None
+    with suppress(ValueError):
+        if abs(number := float(text.replace(",", "."))) < 2**53 or not text.lstrip("-").isdigit():
+            return number + 0.0
+    with suppress(ValueError, OverflowError):
+        time = datetime.fromisoformat(text)
+        return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
+    return text
 
 
-def fingerprint(row: Row) -> bytes:
-    cells = row.cells
-    values = ((name, _comparable(cells[own])) for name, own in _sorted_names(tuple(cells)))
-    return short_hash(json.encode([pair for pair in values if pair[1] is not None and pair[1] == pair[1]]))
+def _fingerprints(table: Table) -> list[bytes]:
+    names, positions = zip(*sorted(zip(map(key, table.names), range(len(table.names)), strict=True)), strict=True)
+    rows = zip(*(map(_comparable, table.cells(position)) for position in positions), strict=True)
+    return [
+        short_hash(json.encode([pair for pair in zip(names, row, strict=True) if pair[1] is not None])) for row in rows
+    ]
 
 
-def request_claim(request_key: str, rows: Sequence[Row]) -> Claim:
-    return Claim(short_hash(b"request", request_key.encode()), short_hash(*map(fingerprint, rows)))
+def request_claim(request_key: str, table: Table | None, options: WriteOptions) -> Claim:
+    asked = json.encode([options.close, options.id, options.time, options.run, options.subgroup, options.timezone])
+    return Claim(
+        short_hash(b"request", request_key.encode()), short_hash(asked, *(_fingerprints(table) if table else ()))
+    )
 
 
-def sort_out(ledger: Ledger, rows: list[Row], table: Table) -> Sorted:
+def sort_out(ledger: Ledger, table: Table | None, roles: Roles, options: WriteOptions) -> Sorted:
     """Raises ConflictError for an id that comes with other values than before."""
-    # An id that only repeats the subgroup's name does not tell its rows apart.
-    identified = rows if any(row.id != row.subgroup for row in rows) else ()
-    claims = {row.place: Claim(short_hash(row.id.encode()), fingerprint(row)) for row in identified if row.id}
-    known = ledger.receipts([claim.key for claim in claims.values()])
-    new, first_places = [], dict[bytes, int]()
-    for row in rows:
-        if (claim := claims.get(row.place)) is None:
-            new.append(row)
+    column = table and roles.column(table, "id", options)
+    # An id column that also marks the subgroups does not tell their rows apart.
+    if not (table and column) or key(column) == key(options.subgroup or roles.subgroup or ""):
+        return Sorted(list(range(table.height if table else 0)), [], [], {}, {})
+    ids, prints = table.texts(column), _fingerprints(table)
+    claims = {place: Claim(short_hash(text.encode()), prints[place]) for place, text in enumerate(ids) if text}
+    found = Sorted([], [], ids, claims, ledger.receipts([claim.key for claim in claims.values()]))
+    first_places: dict[bytes, int] = {}
+    for place in range(table.height):
+        if (claim := claims.get(place)) is None:
+            found.new.append(place)
             continue
-        first = first_places.setdefault(claim.key, row.place)
-        if claim.fingerprint != (known.get(claim.key) or claims[first]).fingerprint:
-            where = (
-                "is already in the stream" if claim.key in known else f"is also that of {table.place(first).lower()}"
-            )
+        first, receipt = first_places.setdefault(claim.key, place), found.known.get(claim.key)
+        if claim.fingerprint != (receipt or claims[first]).fingerprint:
+            where = "is already in the stream" if receipt else f"is also that of {table.place(first).lower()}"
             raise ConflictError(
-                f"{table.place(row.place)}: the id {quote(row.id)} {where}, with other values. Nothing was stored. "
+                f"{table.place(place)}: the id {quote(ids[place])} {where}, with other values. Nothing was stored. "
                 "Give each measurement an id of its own."
             )
-        if first == row.place and claim.key not in known:
-            new.append(row)
-    return Sorted(new, claims, known)
+        (found.repeated if receipt or first != place else found.new).append(place)
+    return found

@@ -28,7 +28,7 @@ _ANSWERED_FIELDS = len(StreamVerdict.__struct_fields__)
 
 class Write(NamedTuple):
     stream: str
-    table: Table
+    table: Table | None  # None only closes subgroups
     options: WriteOptions
     key: str | None = None  # the Idempotency-Key
 
@@ -51,31 +51,31 @@ class _Feed:
         self._episodes = Episodes(self._ledger, storage.cache)
 
     def write(self, write: Write) -> Outcome | FaultlensError:
-        ledger = self._ledger
+        ledger, (_, table, options, key) = self._ledger, write
         try:
-            rows = read_rows(self._model, write.table, write.options)
-            claim = request_claim(write.key, rows) if write.key else None
+            claim = request_claim(key, table, options) if key else None
             if claim and (receipt := ledger.receipts([claim.key]).get(claim.key)):
                 check_fingerprint(claim, receipt.fingerprint)
                 first = json.decode(receipt.content, type=RequestAnswer)
-                return Outcome(self._written(first, {}, write.options.top), len(rows), Counter())
-            found = sort_out(ledger, rows, write.table)
+                return Outcome(self._written(first, {}, options.top), table.height if table else 0, Counter())
+            found = sort_out(ledger, table, self._model.report.roles, options)
+            rows = read_rows(self._model, table, options) if table and found.new else []
         except FaultlensError as refusal:  # nothing has changed yet, so the other writes can go on
             return refusal
-        observations = self._store(found, write.options) if found.new else {}
-        answer = self._answer(rows, found, observations)
+        observations = self._store([rows[place] for place in found.new], found, options)
+        answer = self._answer(found, observations)
         if claim:
             ledger.add_receipt(Receipt(*claim, json.encode(answer)))
         by_sequence = {own.sequence: own for own in observations.values()}
         stored = Counter(own.status for own in by_sequence.values())
-        return Outcome(self._written(answer, by_sequence, write.options.top), len(rows) - len(found.new), stored)
+        return Outcome(self._written(answer, by_sequence, options.top), len(found.repeated), stored)
 
-    def _store(self, found: Sorted, options: WriteOptions) -> dict[tuple[int, int], Observation]:
+    def _store(self, rows: list[Row], found: Sorted, options: WriteOptions) -> dict[tuple[int, int], Observation]:
         """The new verdicts by their row in the request, and their sequence."""
         ledger, progress = self._ledger, self._ledger.progress
         first_row, start = progress.rows, progress.verdicts
         observations = {}
-        for observation, members in judge_rows(ledger, self._model, self._version, found.new, options):
+        for observation, members in judge_rows(ledger, self._model, self._version, rows, options):
             self._episodes.observe(observation)
             ledger.add_observation(observation)
             for point in carry(progress.unfinished, point_of(observation)):
@@ -84,27 +84,26 @@ class _Feed:
             observations[place, observation.sequence] = observation
 
         own = {} if self._model.report.subgroups else dict(observations.keys())
-        for row in found.new:
+        for row in rows:
             if claim := found.claims.get(row.place):
                 span = (own[row.place], own[row.place] + 1) if own else (start, progress.verdicts)
                 found.known[claim.key] = receipt = Receipt(*claim, json.encode(RowAnswer(self._version, *span)))
                 ledger.add_receipt(receipt)
         return observations
 
-    def _answer(self, rows: list[Row], found: Sorted, new: dict[tuple[int, int], Observation]) -> RequestAnswer:
+    def _answer(self, found: Sorted, new: dict[tuple[int, int], Observation]) -> RequestAnswer:
         """A subgroup that began in an earlier write is listed at row 0."""
         pairs, model, version = set(new), self._ledger.stream.model, self._version
-        fresh, spans = {row.place for row in found.new}, set[tuple[int, int]]()
-        for row in rows if len(fresh) < len(rows) else ():
-            if row.place not in fresh:
-                first = json.decode(found.known[found.claims[row.place].key].content, type=RowAnswer)
-                version = version if fresh else first.version
-                if self._model.report.subgroups:
-                    spans.add((first.start, first.end))
-                elif first.start < first.end:
-                    pairs.add((row.place, first.start))
+        spans = set[tuple[int, int]]()
+        for place in found.repeated:
+            first = json.decode(found.known[found.claims[place].key].content, type=RowAnswer)
+            version = version if found.new else first.version
+            if self._model.report.subgroups:
+                spans.add((first.start, first.end))
+            elif first.start < first.end:
+                pairs.add((place, first.start))
         if sequences := {number for span in spans for number in range(*span)} - {pair[1] for pair in pairs}:
-            places = {row.id: row.place for row in reversed(rows) if row.id}
+            places = {text: place for place, text in reversed(list(enumerate(found.ids))) if text}
             pairs |= {(places.get(own.id or "", -1), at) for at, own in self._ledger.numbered(sequences).items()}
         return RequestAnswer(model, version, [(max(place, 0), sequence) for place, sequence in sorted(pairs)])
 

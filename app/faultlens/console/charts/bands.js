@@ -49,7 +49,8 @@ function trend(points, { mean, half, meanHalf }, { mark, markClass }) {
     meanHalf < half && band(meanHalf),
     svg("path.centre", { d: `M0 ${y(mean)}H${WIDTH}` }),
     svg("path.extremes", { d: points.map(({ sequence, low, high }) => `M${x(sequence)} ${y(low)}V${y(high)}`).join("") }),
-    svg("polyline.line", { points: points.map((point) => `${x(point.sequence)},${y(point.mean)}`).join(" ") }),
+    // The line breaks where another recipe ran.
+    svg("path.line", { d: points.map(({ sequence, mean }, at) => `${sequence - points[at - 1]?.sequence === 1 ? "L" : "M"}${x(sequence)} ${y(mean)}h.01`).join("") }),
     marked && [
       svg("path", { class: markClass, d: `M${x(mark)} 0V${HEIGHT}` }),
       svg("path.dot", { d: `M${x(mark)} ${y(marked.mean)}h.01` }),
