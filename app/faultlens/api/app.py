@@ -71,5 +71,6 @@ def create_worker() -> Front:
     """What one worker serves. `faultlens serve` has already prepared the database."""
     front = Front(create_app())
     gc.freeze()  # a full collection would otherwise walk every library's objects, and stall requests for 0.1 s
+    gc.set_threshold(20_000)  # the requests of one turn of the loop are over before it is reached
     gc.enable()
     return front

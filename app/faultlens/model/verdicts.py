@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
 from typing import Literal, NamedTuple
@@ -34,7 +35,7 @@ class Ranking(NamedTuple):
     moved: Ints  # for each row: how many variables are flagged, then the first few as place · MARKS + mark
 
 
-@dataclass(slots=True)
+@dataclass
 class Verdicts:
     variables: tuple[str, ...]
     rows: Rows
@@ -46,11 +47,11 @@ class Verdicts:
     diagnoses: Coded[Diagnosis] | None  # of the rows that signal
     intake: Intake | None = None
 
-    @property
+    @cached_property
     def status(self) -> Ints:
         return np.where(self.rows.scorable, self.signals * OUT_OF_CONTROL, NOT_SCORED)
 
-    @property
+    @cached_property
     def signalled(self) -> Ints:
         return self.signals.nonzero()[0]
 
