@@ -5,10 +5,18 @@ import polars as pl
 import pytest
 
 from checks import assert_problem, assert_same, post
-from harness import every_item
+from harness import every_item, serving
 from lines import as_scored, calm, noise, stamped
 
 FAULT = stamped(pl.concat([calm(30), calm(12, 1, a=8)]))
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """Its alarms would crowd the demo's off the console's first screen."""
+    with serving(tmp_path_factory.mktemp("streams")) as running:
+        yield running
+        assert "Traceback" not in running.log.read_text()
 
 
 @pytest.fixture

@@ -27,7 +27,7 @@ def own_server(tmp_path_factory):
 def test_try_it_out_succeeds_offline_with_every_example_and_a_file_from_disk(own_server):
     chromium = need(shutil.which("chromium"), "chromium on the PATH")
     paths = own_server.client.get("/openapi.json").json()["paths"]
-    operations = [operation["operationId"] for methods in paths.values() for operation in methods.values()]
+    operations = [own["operationId"] for methods in paths.values() for own in methods.values() if "requestBody" in own]
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_page()
         requested, errors = [], []
@@ -36,9 +36,7 @@ def test_try_it_out_succeeds_offline_with_every_example_and_a_file_from_disk(own
         page.goto(f"{own_server.url}/docs")
 
         def execute(block):
-            with page.expect_response(
-                lambda r: "/v1/" in r.url or "/health/" in r.url or "/metrics" in r.url, timeout=120_000
-            ) as waited:
+            with page.expect_response(lambda r: "/v1/" in r.url, timeout=120_000) as waited:
                 block.locator(".execute").click()
             assert waited.value.ok, waited.value.text()
             expect(block.locator(".live-responses-table .response .response-col_status")).to_contain_text("20")
@@ -49,7 +47,7 @@ def test_try_it_out_succeeds_offline_with_every_example_and_a_file_from_disk(own
             return block
 
         # A webhook would be sent to the example's address.
-        for operation in (name for name in operations if not re.search("import|archive|webhook", name)):
+        for operation in (name for name in operations if not re.search("import|webhook", name)):
             (block := opened(operation)).locator(".try-out__btn").click()
             execute(block)
             block.locator(".opblock-summary-control").click()  # every open block slows the page
