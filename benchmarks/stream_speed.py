@@ -1,5 +1,9 @@
-"""Durable writes beside plain FastAPI, which stores nothing, and how a stream's length slows it. Needs wrk."""
+"""Durable writes beside plain FastAPI, which stores nothing, and how a stream's length slows it.
 
+Needs wrk. The argument `rates` leaves out the second part.
+"""
+
+import sys
 import time
 from itertools import count
 from statistics import median
@@ -101,6 +105,8 @@ def main():
                     ("Writes", "A second", "p99, ms", "Times plain FastAPI"),
                     rates(server, plain),
                 )
+                if "rates" in sys.argv:
+                    continue
                 print_table(
                     f"{database}: by stored rows, ms",
                     ("Call", "1,000", "1,000,000", "Ratio"),

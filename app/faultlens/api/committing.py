@@ -8,20 +8,22 @@ from faultlens.monitoring.writing import Outcome, Write, write_all
 from faultlens.store.storage import Storage
 
 _MOST_IN_A_COMMIT = 64
+_LANES = 3
 _Waiting = list[tuple[Write, asyncio.Future[Outcome]]]
 
 
 class Committer:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
-        self._queues: dict[str, _Waiting] = {}
+        self._queues: dict[int, _Waiting] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        # SQLite has one writer at a time anyway. In PostgreSQL a stream that is locked delays only its own lane.
+        self._lanes = 1 if storage.database.is_sqlite else _LANES
         # Threads of its own, so that writes waiting for a lock never hold up reads.
-        self._threads = ThreadPoolExecutor(8)
+        self._threads = ThreadPoolExecutor(self._lanes)
 
     async def write(self, write: Write) -> Outcome:
-        # SQLite has one writer at a time anyway. In PostgreSQL a busy stream must not delay the others.
-        queue = "" if self._storage.database.is_sqlite else write.stream
+        queue = hash(write.stream) % self._lanes
         if queue not in self._queues:
             self._queues[queue] = []
             self._tasks.add(task := asyncio.create_task(self._drain(queue)))
@@ -30,7 +32,7 @@ class Committer:
         self._queues[queue].append((write, future))
         return await future
 
-    async def _drain(self, queue: str) -> None:
+    async def _drain(self, queue: int) -> None:
         while waiting := self._queues[queue][:_MOST_IN_A_COMMIT]:
             del self._queues[queue][:_MOST_IN_A_COMMIT]
             await self._commit(waiting)

@@ -12,6 +12,7 @@ from faultlens.monitoring.episodes import decode_kept, end_episode, save_alarm
 from faultlens.monitoring.ledger import Ledger
 from faultlens.monitoring.options import Acknowledgement, AlarmState, Resolution
 from faultlens.store import alarms, audit, streams
+from faultlens.store.pending import Pending
 from faultlens.store.storage import Storage
 
 _NO_FAULT = ("normal", "false_alarm", "false-alarm")
@@ -46,7 +47,7 @@ def list_alarms(
 def _working(storage: Storage, number: int) -> Iterator[tuple[Ledger, Kept]]:
     with storage.transaction(writes=True) as connection:
         ledger = Ledger(
-            connection, streams.existing(connection, _existing(connection, number).alarm.stream, locked=True)
+            Pending(connection), streams.existing(connection, _existing(connection, number).alarm.stream, locked=True)
         )
         kept = _existing(connection, number)  # again, now that no write can change it
         before = kept.alarm.state
@@ -55,6 +56,7 @@ def _working(storage: Storage, number: int) -> Iterator[tuple[Ledger, Kept]]:
             ledger.progress.open_alarms += change * (state == "open")
             ledger.progress.acknowledged_alarms += change * (state == "acknowledged")
         ledger.save()
+        ledger.pending.flush()
 
 
 def acknowledge(storage: Storage, number: int, given: Acknowledgement, actor: str) -> Alarm:
@@ -66,7 +68,7 @@ def acknowledge(storage: Storage, number: int, given: Acknowledgement, actor: st
         if alarm.state == "open":
             alarm.state, alarm.acknowledged_at, alarm.acknowledged_by = "acknowledged", ledger.now, actor
             alarm.note = given.note
-            save_alarm(ledger.connection, kept, ["alarm.acknowledged"], ledger.now)
+            save_alarm(ledger, kept, ["alarm.acknowledged"])
             audit.record(ledger.connection, actor, "alarm.acknowledge", number, stream=alarm.stream, note=given.note)
     return alarm
 
@@ -93,9 +95,7 @@ def resolve(storage: Storage, number: int, given: Resolution, actor: str) -> Ala
             ledger.progress.settled = alarm.last_sequence + 1
         alarm.state, alarm.resolved_at, alarm.resolved_by = "resolved", ledger.now, actor
         alarm.cause, alarm.false_alarm, alarm.note = outcome
-        save_alarm(
-            ledger.connection, kept, ["alarm.ended", "alarm.resolved"] if ongoing else ["alarm.resolved"], ledger.now
-        )
+        save_alarm(ledger, kept, ["alarm.ended", "alarm.resolved"] if ongoing else ["alarm.resolved"])
         detail = {"stream": alarm.stream, "cause": cause, "false_alarm": false_alarm, "note": given.note}
         audit.record(ledger.connection, actor, "alarm.resolve", number, **detail)
     return alarm

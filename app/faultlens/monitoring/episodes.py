@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Literal
 
-import sqlalchemy as sa
 from msgspec import Struct, json
 
 from faultlens.diagnosis.episodes import QUIET_ROWS
@@ -28,12 +27,14 @@ class Event(Struct):
     data: Alarm
 
 
-def save_alarm(connection: sa.Connection, kept: Kept, events: Sequence[EventType], now: datetime) -> None:
+def save_alarm(ledger: Ledger, kept: Kept, events: Sequence[EventType]) -> None:
     alarm = kept.alarm
     listed = {name: getattr(alarm, name) for name in ("state", "first_sequence", "last_sequence", "signals")}
-    alarms.save(connection, alarm.id, content=json.encode(kept), **listed)
+    alarms.save(ledger.pending, alarm.id, content=json.encode(kept), **listed)
     if events:
-        outbox.enqueue(connection, alarm.stream, [json.encode(Event(event, now, alarm)) for event in events])
+        outbox.enqueue(
+            ledger.connection, alarm.stream, [json.encode(Event(event, ledger.now, alarm)) for event in events]
+        )
 
 
 def end_episode(progress: Progress, kept: Kept) -> None:
@@ -106,10 +107,10 @@ class Episodes:
     def _end(self, kept: Kept) -> None:
         self._update(kept)
         end_episode(self._progress, kept)
-        save_alarm(self._ledger.connection, kept, [*self._events, "alarm.ended"], self._ledger.now)
+        save_alarm(self._ledger, kept, [*self._events, "alarm.ended"])
         self._kept, self._events, self._to_date, self._changed = None, [], None, False
 
     def save(self) -> None:
         if self._kept and self._changed:
             self._update(self._kept)
-            save_alarm(self._ledger.connection, self._kept, self._events, self._ledger.now)
+            save_alarm(self._ledger, self._kept, self._events)

@@ -1,11 +1,8 @@
-"""One stream within one transaction. What is added waits here, so that several writes share their statements."""
+"""One stream within one transaction."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Any
 
-import sqlalchemy as sa
 from msgspec import Struct, json
 
 from faultlens.model.verdicts import STATUSES, Status
@@ -13,6 +10,7 @@ from faultlens.monitoring.points import Point
 from faultlens.monitoring.records import Observation, Row, observations_from
 from faultlens.store import history, receipts, streams
 from faultlens.store.clock import now, to_stamp
+from faultlens.store.pending import Pending
 from faultlens.store.receipts import Receipt, short_hash
 from faultlens.store.streams import StreamRow
 
@@ -61,15 +59,15 @@ def progress_of(stream: StreamRow) -> Progress:
 class Ledger:
     """`stream` must have been read with its lock."""
 
-    def __init__(self, connection: sa.Connection, stream: StreamRow) -> None:
-        self.connection, self.stream, self.progress, self.now = connection, stream, progress_of(stream), now()
+    def __init__(self, pending: Pending, stream: StreamRow) -> None:
+        self.pending, self.connection = pending, pending.connection
+        self.stream, self.progress, self.now = stream, progress_of(stream), now()
         self._stamp = to_stamp(self.now)
-        self._added: dict[str, list[dict[str, Any]]] = defaultdict(list)
         self._receipts: dict[bytes, Receipt] = {}
         self._runs: dict[str | None, Run] = {}
 
     def add(self, table: str, **values: object) -> None:
-        self._added[table].append({"stream": self.stream.id, **values})
+        history.append(self.pending, table, {"stream": self.stream.id, **values})
 
     def add_observation(self, observation: Observation) -> None:
         self.add(
@@ -99,22 +97,18 @@ class Ledger:
         return {name: self._runs[name] for name in wanted}
 
     def between(self, start: int, end: int) -> list[Observation]:
-        self._flush()
+        self.pending.flush()
         return observations_from(history.between(self.connection, self.stream.id, start, end))
 
     def numbered(self, sequences: Iterable[int]) -> dict[int, Observation]:
-        self._flush()
+        self.pending.flush()
         found = observations_from(history.numbered(self.connection, self.stream.id, sorted(sequences)))
         return {observation.sequence: observation for observation in found}
 
-    def _flush(self) -> None:
-        while self._added:
-            history.append(self.connection, *self._added.popitem())
-
     def save(self) -> None:
-        self._flush()
+        """The caller flushes `pending` afterwards."""
         if self._runs:
             contents = {_run_key(name): json.encode(run) for name, run in self._runs.items()}
             streams.save_runs(self.connection, self.stream.id, contents)
         if (content := json.encode(self.progress)) != self.stream.content:
-            streams.save(self.connection, self.stream.id, content=content)
+            streams.save_content(self.pending, self.stream.id, content)

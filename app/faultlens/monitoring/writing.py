@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import sqlalchemy as sa
 from msgspec import json
 from msgspec.structs import astuple
 
@@ -19,6 +18,7 @@ from faultlens.monitoring.points import carry, point_of
 from faultlens.monitoring.records import Observation, Row, StreamVerdict, Written
 from faultlens.monitoring.repeats import RequestAnswer, RowAnswer, Sorted, request_claim, sort_out
 from faultlens.store import streams
+from faultlens.store.pending import Pending
 from faultlens.store.receipts import Receipt, check_fingerprint
 from faultlens.store.storage import Storage
 from faultlens.tables.table import Table
@@ -40,14 +40,14 @@ class Outcome(NamedTuple):
 
 
 class _Feed:
-    def __init__(self, storage: Storage, connection: sa.Connection, name: str) -> None:
-        stream = streams.existing(connection, name, locked=True)
+    def __init__(self, storage: Storage, pending: Pending, name: str) -> None:
+        stream = streams.existing(pending.connection, name, locked=True)
         if stream.archived:
             raise ConflictError(f"The stream {quote(name)} is archived. Restore it with PUT /v1/streams/{name}.")
         if stream.version is None:
             raise ConflictError(f"The stream's model {quote(stream.model)} has no active version. Promote one.")
         self._version, self._model = stream.version, storage.cache.load(stream.model, stream.version)
-        self._ledger = Ledger(connection, stream)
+        self._ledger = Ledger(pending, stream)
         self._episodes = Episodes(self._ledger, storage.cache)
 
     def write(self, write: Write) -> Outcome | FaultlensError:
@@ -129,13 +129,15 @@ def write_all(storage: Storage, writes: Sequence[Write]) -> list[Outcome | Fault
     """In one transaction, and each stream's in their order. A write that is refused does not stop the others."""
     outcomes: dict[int, Outcome | FaultlensError] = {}
     with storage.transaction(writes=True) as connection:
+        pending = Pending(connection)
         for name in sorted({write.stream for write in writes}):
             own = [at for at, write in enumerate(writes) if write.stream == name]
             try:
-                feed = _Feed(storage, connection, name)
+                feed = _Feed(storage, pending, name)
             except FaultlensError as refusal:
                 outcomes |= dict.fromkeys(own, refusal)
             else:
                 outcomes |= {at: feed.write(writes[at]) for at in own}
                 feed.save()
+        pending.flush()
     return [outcomes[at] for at in range(len(writes))]

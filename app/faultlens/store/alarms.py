@@ -5,6 +5,7 @@ from typing import cast
 
 import sqlalchemy as sa
 
+from faultlens.store.pending import Pending
 from faultlens.store.schema import alarms
 
 _CONTENT = sa.select(alarms.c.content)
@@ -19,8 +20,8 @@ def reserve(connection: sa.Connection, stream: int, model: str) -> int:
     return int(connection.execute(_ADD, {"stream": stream, "model": model, **blank}).scalar_one())
 
 
-def save(connection: sa.Connection, alarm: int, **values: object) -> None:
-    connection.execute(_SAVE, {"alarm": alarm, **values})
+def save(pending: Pending, alarm: int, **values: object) -> None:
+    pending.add(_SAVE, {"alarm": alarm, **values})
 
 
 def find(connection: sa.Connection, alarm: int) -> bytes | None:

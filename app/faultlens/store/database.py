@@ -66,7 +66,23 @@ def in_chunks(keys: Sequence[_Key]) -> Iterator[Sequence[_Key]]:
     return (keys[start : start + 5000] for start in range(0, len(keys), 5000))
 
 
-def _engine(url: str) -> sa.Engine:
+@cache
+def _by_key(table: sa.Table, several: bool) -> sa.Select[Any]:
+    keys: sa.BindParameter[Any] = sa.bindparam("keys", expanding=several)
+    return sa.select(table).where(
+        table.c.stream == sa.bindparam("stream"), table.c.key.in_(keys) if several else table.c.key == keys
+    )
+
+
+def find_keys(connection: sa.Connection, table: sa.Table, stream: int, keys: Sequence[bytes]) -> Iterator[sa.Row[Any]]:
+    """A list is written into the statement anew each time, so one key, the usual case, goes without."""
+    for chunk in in_chunks(keys):
+        yield from connection.execute(
+            _by_key(table, len(chunk) > 1), {"stream": stream, "keys": chunk if len(chunk) > 1 else chunk[0]}
+        )
+
+
+def _engine(url: str, seldom_used: bool) -> sa.Engine:
     try:
         address = sa.make_url(url)
     except (sa.exc.ArgumentError, ValueError):
@@ -79,7 +95,7 @@ def _engine(url: str) -> sa.Engine:
     elif address.get_backend_name() in ("postgresql", "postgres"):
         patience = {"connect_timeout": "5", "tcp_user_timeout": "20000", "keepalives_idle": "10"}
         address = address.set(drivername="postgresql+psycopg", query={**patience, **address.query})
-        engine = sa.create_engine(address, pool_pre_ping=True, **options)
+        engine = sa.create_engine(address, pool_pre_ping=seldom_used, **options)
         sa.event.listen(engine, "connect", _prepare_postgresql)
     else:
         raise BadInputError("FAULTLENS_DATABASE_URL must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE.")
@@ -87,8 +103,9 @@ def _engine(url: str) -> sa.Engine:
 
 
 class Database:
-    def __init__(self, url: str) -> None:
-        self.engine = _engine(url)
+    def __init__(self, url: str, seldom_used: bool = False) -> None:
+        """If `seldom_used`, each connection is tested first. A worker's polling finds a dead one by itself."""
+        self.engine = _engine(url, seldom_used)
         self.is_sqlite = self.engine.name == "sqlite"
         self._engines = {writes: self.engine.execution_options(writes=writes) for writes in (False, True)}
 

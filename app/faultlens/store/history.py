@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, cast
 import sqlalchemy as sa
 
 from faultlens.store.database import in_chunks
+from faultlens.store.pending import Pending
 from faultlens.store.schema import points, receipts, stream_versions, verdicts
 
 _EXPIRING_AT_ONCE = 5000  # so that writers never wait long
@@ -30,8 +31,8 @@ class Selection(NamedTuple):
     alarm: int | None = None
 
 
-def append(connection: sa.Connection, table: str, rows: list[dict[str, Any]]) -> None:
-    connection.execute(_INSERTS[table], rows)
+def append(pending: Pending, table: str, row: dict[str, Any]) -> None:
+    pending.add(_INSERTS[table], row)
 
 
 def between(connection: sa.Connection, stream: int, start: int, end: int) -> Sequence[bytes]:

@@ -7,12 +7,8 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from faultlens.errors import ConflictError
-from faultlens.store.database import in_chunks
+from faultlens.store.database import find_keys
 from faultlens.store.schema import receipts
-
-_FIND = sa.select(receipts.c.key, receipts.c.fingerprint, receipts.c.content).where(
-    receipts.c.stream == sa.bindparam("stream"), receipts.c.key.in_(sa.bindparam("keys", expanding=True))
-)
 
 
 class Claim(NamedTuple):
@@ -45,5 +41,6 @@ def check_fingerprint(claim: Claim, first: bytes) -> None:
 
 
 def find(connection: sa.Connection, stream: int, keys: Sequence[bytes]) -> dict[bytes, Receipt]:
-    found = (row for chunk in in_chunks(keys) for row in connection.execute(_FIND, {"stream": stream, "keys": chunk}))
-    return {row[0]: Receipt._make(row) for row in found}
+    return {
+        row.key: Receipt(row.key, row.fingerprint, row.content) for row in find_keys(connection, receipts, stream, keys)
+    }

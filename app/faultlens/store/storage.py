@@ -8,9 +8,9 @@ from faultlens.store.models import ModelStore
 
 
 class Storage:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, seldom_used: bool = False) -> None:
         self.url = url
-        self.database = Database(url)
+        self.database = Database(url, seldom_used)
         self.transaction = self.database.transaction
         self.models = ModelStore(self.database)
         self.cache = ModelCache(self.models)
@@ -25,4 +25,4 @@ class Storage:
 
 @cache
 def _storage_at(url: str) -> Storage:
-    return Storage(url)
+    return Storage(url, seldom_used=True)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from faultlens.errors import NotFoundError, quote
-from faultlens.store.database import in_chunks, upsert
+from faultlens.store.database import find_keys, upsert
+from faultlens.store.pending import Pending
 from faultlens.store.schema import models, runs, streams
 
 # A subquery, since PostgreSQL drops a joined row whose key changed while it waited for the lock.
@@ -15,9 +16,6 @@ _ALL = sa.select(streams, _VERSION)
 _BY_NAME = _ALL.where(streams.c.name == sa.bindparam("name"))
 _LOCKED = _BY_NAME.with_for_update(of=streams, key_share=True)
 _SAVE = streams.update().where(streams.c.id == sa.bindparam("stream"))
-_RUNS = sa.select(runs.c.key, runs.c.content).where(
-    runs.c.stream == sa.bindparam("stream"), runs.c.key.in_(sa.bindparam("keys", expanding=True))
-)
 
 
 class StreamRow(NamedTuple):
@@ -65,9 +63,12 @@ def save(connection: sa.Connection, stream: int, **values: object) -> None:
     connection.execute(_SAVE, {"stream": stream, **values})
 
 
+def save_content(pending: Pending, stream: int, content: bytes) -> None:
+    pending.add(_SAVE, {"stream": stream, "content": content})
+
+
 def find_runs(connection: sa.Connection, stream: int, keys: Sequence[bytes]) -> dict[bytes, bytes]:
-    found = (row for chunk in in_chunks(keys) for row in connection.execute(_RUNS, {"stream": stream, "keys": chunk}))
-    return {row[0]: row[1] for row in found}
+    return {row.key: row.content for row in find_keys(connection, runs, stream, keys)}
 
 
 def save_runs(connection: sa.Connection, stream: int, contents: Mapping[bytes, bytes]) -> None:
