@@ -62,9 +62,10 @@ def mlserver():
     """With no worker hop, access log, metrics or compression."""
     if not (MLSERVER / "bin/mlserver").exists():
         subprocess.run([sys.executable, "-m", "venv", MLSERVER], check=True)
-        subprocess.run(
-            [MLSERVER / "bin/pip", "install", "--quiet", "mlserver==1.7.1", "scikit-learn", "httptools"], check=True
-        )
+        # pip's resolver gives up on MLServer's dependencies.
+        subprocess.run([MLSERVER / "bin/pip", "install", "--quiet", "uv"], check=True)
+        packages = ["mlserver==1.7.1", "scikit-learn", "httptools", "orjson"]
+        subprocess.run([MLSERVER / "bin/uv", "pip", "install", "--quiet", "--python", MLSERVER, *packages], check=True)
     port = free_port()
     settings = {"host": "127.0.0.1", "http_port": port, "grpc_port": free_port(), "metrics_endpoint": None}
     settings |= {"parallel_workers": 0, "debug": False, "gzip_enabled": False}

@@ -1,4 +1,4 @@
-"""Printing figures as the Markdown tables that docs/figures.md holds."""
+"""Printing figures as the Markdown tables that the docs hold."""
 
 
 def print_table(title, header, rows):
