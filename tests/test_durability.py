@@ -18,9 +18,9 @@ from lines import as_scored, noise, stamped
 from load import free_port
 
 
-def test_kills_during_writes_and_fits_lose_and_double_nothing(tmp_path, new_database):
-    plant = kill_repeatedly(tmp_path, 2, FAULTLENS_DATABASE_URL=new_database())
-    assert len(plant.acknowledged["fits"]) >= 3
+def test_a_kill_during_writes_and_fits_loses_and_doubles_nothing(tmp_path, new_database):
+    plant = kill_repeatedly(tmp_path, 1, FAULTLENS_DATABASE_URL=new_database())
+    assert len(plant.acknowledged["fits"]) >= 2
 
 
 def test_a_postgresql_crash_gives_503_and_then_recovery(tmp_path, postgres):

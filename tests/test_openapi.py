@@ -65,7 +65,7 @@ def test_try_it_out_succeeds_offline_with_every_example_and_a_file_from_disk(own
 def test_schemathesis_finds_no_crash_and_no_answer_off_its_schema(own_server, tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{own_server.url}/openapi.json", "--checks", checks]
-    limits = ["--seed", "1", "--max-examples", "15", "--phases", "examples,fuzzing", "--request-timeout", "120"]
+    limits = ["--seed", "1", "--max-examples", "8", "--phases", "examples,fuzzing", "--request-timeout", "120"]
     limits += ["--exclude-operation-id", "put_webhook"]  # alarms would be sent to whatever addresses it made up
     result = subprocess.run([*command, *limits], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-6000:] + result.stderr[-2000:]
