@@ -61,6 +61,13 @@ def time_order(times: Sequence[datetime | None]) -> Ints:
     return np.argsort(stamps, kind="stable")
 
 
+def subgroup_names(table: Table, column: str) -> list[str | None]:
+    names = table.texts(column)
+    if None in names:
+        raise table.cell_error(names.index(None), column, f"the cell is empty. Every row needs its {quote(column)}.")
+    return names
+
+
 class Binding(Struct, frozen=True):
     """The columns that a model reads."""
 
@@ -104,12 +111,7 @@ class Binding(Struct, frozen=True):
     def _gather(self, table: Table, asked: RoleOptions, intake: Intake) -> None:
         names = None
         if column := asked.subgroup or self.roles.subgroup:
-            texts = table.texts(column)
-            names = intake.by_verdict(texts)
-            if None in names:
-                raise table.cell_error(
-                    texts.index(None), column, f"the cell is empty. Every row needs its {quote(column)}."
-                )
+            names = intake.by_verdict(subgroup_names(table, column))
         grouped = gather(intake.sample.values, intake.sample.runs, names, self.roles.subgroup_size)
         rows = np.arange(table.height) if intake.rows is None else intake.rows
         intake.rows, intake.members = rows[grouped.firsts], rows[grouped.members]

@@ -128,7 +128,7 @@ def find_onset(
             raise BadInputError(f"The last rows' {quote(whole.column.name)} is none of the model's recipes.")
         intakes = {}
         for own, rows in dealt.tables.items():
-            intakes[own] = whole.models[max(own, 0)].binding.read(rows, options, True)
+            intakes[own] = whole.reader_of(own).binding.read(rows, options, True)
             intakes[own].origin = rows.rows
         model, recipe, intake = whole.models[code], whole.column.levels[code], intakes[code]
         all_first_rows = np.concatenate([own.table_rows() for own in intakes.values()])

@@ -33,6 +33,10 @@ class Recipes(NamedTuple):
         for model in self.models:
             model.warm_up()
 
+    def reader_of(self, code: int) -> Model:
+        """The first baseline stands in for an unseen recipe's, to read and group its rows."""
+        return self.models[0 if code == UNSEEN else code]
+
     def codes(self, texts: Texts) -> Ints:
         return recipe_codes(self.column, texts)
 

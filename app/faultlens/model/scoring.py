@@ -33,7 +33,7 @@ def read(model: AnyModel, table: Table, roles: RoleOptions) -> Reading:
     roles = RoleOptions.model_construct(id=roles.id, time=roles.time, run=dealt.run_column, subgroup=roles.subgroup)
     for code, rows in dealt.tables.items():
         # Rows of an unseen recipe come without their values, so that no baseline judges them.
-        own = model.models[max(code, 0)]
+        own = model.reader_of(code)
         intake = own.read(rows, roles)
         if rows.height < table.height:
             intake.origin = rows.rows

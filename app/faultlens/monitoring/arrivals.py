@@ -1,14 +1,16 @@
 """From a posted table to rows that can be stored, and from stored rows to a table again."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 
 from faultlens.arrays import has_gaps
-from faultlens.errors import TooLargeError, quote
+from faultlens.errors import TooLargeError
+from faultlens.model.intake import subgroup_names
 from faultlens.model.model import Model
 from faultlens.model.options import RoleOptions
 from faultlens.model.recipes import UNSEEN, AnyModel
@@ -46,14 +48,11 @@ def read_rows(model: AnyModel, table: Table, asked: RoleOptions) -> list[Row]:
     roles.check_subgroups(asked)
     named = {role: roles.column(table, role, asked) for role in ("id", "time", "run")}
     named |= {"subgroup": asked.subgroup or roles.subgroup, "by": roles.by}
-    by_role: dict[str, Any] = {
-        role: table.times(name, model.date_order) if role == "time" else table.texts(name)
-        for role, name in named.items()
-        if name
+    readers: dict[str, Callable[[str], Any]] = {
+        "time": partial(table.times, usual_order=model.date_order),
+        "subgroup": partial(subgroup_names, table),
     }
-    if (name := named["subgroup"]) and None in by_role["subgroup"]:
-        row = by_role["subgroup"].index(None)
-        raise table.cell_error(row, name, f"the cell is empty. Every row needs its {quote(name)}.")
+    by_role = {role: readers.get(role, table.texts)(name) for role, name in named.items() if name}
 
     numbers, categories = _variables(model, by_role.get("by"))
     columns: dict[int, tuple[str, Sequence[Any]]] = {}
@@ -109,9 +108,10 @@ def table_for(model: AnyModel, rows: Sequence[Cells], **texts: Sequence[str | No
     return RowTable((*columns, *texts), list(zip(*columns.values(), *texts.values(), strict=True)), Source())
 
 
-def whole_table(rows: Sequence[Cells], source: Source, extra: dict[str, Iterable[str]] | None = None) -> Table:
+def whole_table(rows: Sequence[Cells], source: Source, extra: Mapping[str, Sequence[str]] | None = None) -> Table:
     """Every stored column."""
     names = {key(name): name for name in dict.fromkeys(chain.from_iterable(rows))}
-    latest = tuple(dict.fromkeys([*rows[-1], *(name for at, name in names.items() if at not in map(key, rows[-1]))]))
-    columns = {name: _column(rows, name) for name in latest} | (extra or {})
+    in_last_row = set(map(key, rows[-1]))
+    wanted = [*rows[-1], *(name for at, name in names.items() if at not in in_last_row)]
+    columns = {name: _column(rows, name) for name in wanted} | dict(extra or {})
     return RowTable(tuple(columns), list(zip(*columns.values(), strict=True)), source)

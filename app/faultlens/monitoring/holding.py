@@ -17,7 +17,7 @@ _recipe_key = lru_cache(maxsize=1024)(level_key)
 
 def _full_size(model: AnyModel, recipe: str | None) -> int:
     """Where Phase I's subgroups differed in size, only a new name shows that one is over."""
-    own = model if isinstance(model, Model) else model.models[max(model.codes([recipe])[0], 0)]
+    own = model if isinstance(model, Model) else model.reader_of(model.codes([recipe])[0])
     return own.report.roles.subgroup_size or own.baseline.group_size * (LARGEST_GROWTH if own.uneven_subgroups else 1)
 
 

@@ -43,7 +43,7 @@ def _uploads(storage: Storage, alarm: Alarm, cause: str) -> list[Upload]:
         model = model_for(storage.cache.load(alarm.model, version), recipe)
         rows = [(cells, signal) for signal in signals for cells in signal.rows]
         extra = {RUN: [own.run or "" for _, own in rows], SUBGROUP: [str(own.sequence) for _, own in rows]}
-        table = whole_table([cells for cells, _ in rows], Source(), {**extra})
+        table = whole_table([cells for cells, _ in rows], Source(), extra)
         upload = upload_of(model, table, [cause] * len(rows), RoleOptions(run=RUN, subgroup=SUBGROUP), (RUN, SUBGROUP))
         uploads.append(replace(upload, recipe=recipe))
     return uploads
