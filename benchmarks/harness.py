@@ -14,11 +14,13 @@ import httpx
 import msgspec
 import polars as pl
 
-from faultlens.model import answer, evaluate, onset, recipe_fit, scoring, train
+from faultlens.model import evaluate, onset, scoring
+from faultlens.model.fitting import fit as recipe_fit
 from faultlens.model.options import EvaluateOptions, FitOptions, OnsetOptions, ScoreOptions, TrainOptions
-from faultlens.tables.kinds import FrameTable
+from faultlens.model.training import train
+from faultlens.model.verdicts import nested as answer
 from faultlens.tables.read import read_table
-from faultlens.tables.table import Source
+from faultlens.tables.table import FrameTable, Source
 
 ROOT = Path(__file__).resolve().parent.parent
 # Outside data and reference values; they are not part of the repository.

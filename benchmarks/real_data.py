@@ -44,8 +44,8 @@ def te_rates(signals, test):
 
 def in_table_order(columns):
     signals = columns.signals.copy()
-    if columns.intake.rows is not None:
-        signals[columns.intake.rows] = columns.signals
+    if columns.bound.rows is not None:
+        signals[columns.bound.rows] = columns.signals
     return signals
 
 

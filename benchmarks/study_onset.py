@@ -4,7 +4,7 @@ import numpy as np
 import ruptures
 from msgspec.structs import replace
 
-from faultlens.model.networks import phase_one_rows
+from faultlens.model.training.networks import phase_one_rows
 from faultlens.onset.network import binomial_start, consult, fit_networks
 from faultlens.onset.scan import summarise
 from harness import dated, fitted, scored
@@ -78,7 +78,7 @@ def detection():
                 columns = scored(bundle, stretched(random, 1500 if options else 600, 50, theta))[0]
                 later = np.flatnonzero(columns.signalled >= 50)
                 delays.append(columns.signalled[later[0]] - 49 if len(later) else len(columns.signals) - 50)
-                named += [columns.variables[columns.blame.d[later[0]].argmax()] == "x1"] if len(later) else []
+                named += [columns.variables[columns.contributions.d[later[0]].argmax()] == "x1"] if len(later) else []
             cells.append(f"{np.mean(delays):.0f} ({percent(np.mean(named), 0)})")
         yield name, f"{np.mean(quiet) / 0.0027:.2f}", f"{run_length:.0f}", *cells
 

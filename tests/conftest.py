@@ -9,7 +9,7 @@ import pytest
 
 from checks import need
 from faultlens import demo
-from faultlens.store.storage import Storage
+from faultlens.storage import Storage
 from harness import SHARED, fitted, serving, trained
 from postgres import programs, running_postgres
 

@@ -6,12 +6,14 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from faultlens.alarms import alarms
+from faultlens.alarms.options import Resolution
 from faultlens.errors import FaultlensError
-from faultlens.model.answer import Verdict
-from faultlens.monitoring import alarms, history, streams
-from faultlens.monitoring.options import HistoryOptions, Resolution, StreamSettings, WriteOptions
-from faultlens.monitoring.writing import Write, write_all
+from faultlens.model.verdicts.nested import Verdict
 from faultlens.store.models import Change
+from faultlens.streams import history, streams
+from faultlens.streams.options import HistoryOptions, StreamSettings, WriteOptions
+from faultlens.streams.writing import Write, write_all
 from harness import table
 
 START = datetime(2026, 3, 1, tzinfo=UTC)

@@ -1,13 +1,14 @@
 import polars as pl
 import pytest
 
+from faultlens.alarms import alarms
+from faultlens.alarms.options import Acknowledgement
 from faultlens.errors import BadInputError, ConflictError
+from faultlens.model.fitting.fit import fit
 from faultlens.model.options import TrainOptions
-from faultlens.model.recipe_fit import fit
-from faultlens.model.train import train
-from faultlens.monitoring import alarms
-from faultlens.monitoring.lessons import history_to_fit, recorded_faults
-from faultlens.monitoring.options import Acknowledgement, RefitOptions
+from faultlens.model.training.train import train
+from faultlens.streams.learning import history_to_fit, recorded_faults
+from faultlens.streams.options import RefitOptions
 from harness import fitted, verdicts
 from lines import Line, calm, noise, stamped
 

@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 from checks import assert_same
-from faultlens.store.storage import Storage
+from faultlens.storage import Storage
 from harness import fitted, verdicts
 from lines import Line, noise, stamped
 

@@ -7,8 +7,8 @@ import pytest
 
 from checks import FAULTS, NORMAL, STUDY_LABEL
 from faultlens import demo
-from faultlens.diagnosis.growing import grow, on_grid, pruned
 from faultlens.diagnosis.selection import Trial, _clearly_better
+from faultlens.diagnosis.tree import grow, on_grid, pruned
 from harness import evaluated, fitted, trained, verdicts
 from plants import Plant
 

@@ -11,13 +11,13 @@ import pytest
 from checks import assert_same
 from faultlens.charts.registry import CHARTS, NAMED_CHARTS
 from faultlens.diagnosis.registry import DIAGNOSERS
-from faultlens.model.answering import Order, answer_each, answer_in_pieces
 from faultlens.model.bundle import Bundle
 from faultlens.model.file import pack, unpack
 from faultlens.model.options import ScoreOptions
 from faultlens.model.scoring import read
-from faultlens.monitoring.streams import list_streams
-from faultlens.store.storage import Storage
+from faultlens.model.verdicts.answer import ScoreRequest, answer_each, answer_in_pieces
+from faultlens.storage import Storage
+from faultlens.streams.streams import list_streams
 from harness import fitted, table, trained, verdicts
 from lines import Line, as_scored
 from plants import Plant
@@ -151,9 +151,9 @@ def test_memory_never_crosses_a_run():
 def test_tables_that_share_a_pass_get_the_answers_they_would_get_alone(part, media_type):
     (bundle, new, _), options = reference(part), ScoreOptions(run="run", id="run")
     pieces = [new[start:end] for start, end in pairwise([0, 1, 7, 20, 30, 31, len(new)])]
-    model, order = bundle.model, Order("model", 1, options, media_type)
+    model, order = bundle.model, ScoreRequest("model", 1, options, media_type)
     parts = [read(model, table(piece, options), options).parts[0] for piece in pieces]
-    answers, _ = answer_each(model.report, model, [part.intake for part in parts], order)
+    answers, _ = answer_each(model.report, model, [part.bound for part in parts], order)
     for part, shared in zip(parts, answers, strict=True):
         alone = b"".join(answer_in_pieces(model.report, [part], order)[0])
         parse = json.loads if "json" in media_type else lambda answer: pl.read_csv(answer).to_dicts()

@@ -8,8 +8,8 @@ import pytest
 from scipy import stats
 
 from checks import flagged, variables_of, warnings_of
-from faultlens.charts.quantiles import bootstrap_point, kde_point
 from faultlens.errors import BadInputError
+from faultlens.phase1.limits import bootstrap_point, kde_point
 from harness import evaluated, fitted, scored, signal_rate, trained, verdicts
 from processes import LEVEL_SHARES, correlated, frame, mixed
 from real_data import detection

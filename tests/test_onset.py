@@ -8,7 +8,7 @@ import ruptures
 from checks import assert_problem, post
 from faultlens.model.bundle import Bundle
 from faultlens.model.file import pack, unpack
-from faultlens.model.networks import phase_one_rows
+from faultlens.model.training.networks import phase_one_rows
 from faultlens.onset.network import binomial_start
 from harness import dated, fitted, trained
 from processes import autoregressive, correlated, frame, stretched

@@ -8,11 +8,11 @@ import pytest
 
 from checks import assert_same
 from faultlens.errors import BadInputError, ConflictError, NotFoundError
-from faultlens.monitoring import history, streams
-from faultlens.monitoring.options import HistoryOptions, SeriesOptions, StreamSettings
-from faultlens.monitoring.series import read_series
-from faultlens.monitoring.writing import write_all
 from faultlens.store import clock
+from faultlens.streams import history, streams
+from faultlens.streams.options import HistoryOptions, SeriesOptions, StreamSettings
+from faultlens.streams.series import read_series
+from faultlens.streams.writing import write_all
 from harness import fitted, verdicts
 from lines import START, Line, as_scored, calm, noise, plain, stamped
 

@@ -12,8 +12,8 @@ from numpy.random import default_rng
 
 from checks import FAULTS, NORMAL, assert_same, variables_of
 from faultlens.errors import BadInputError
-from faultlens.tables.kinds import FrameTable
 from faultlens.tables.options import ReadOptions
+from faultlens.tables.table import FrameTable
 from harness import fitted, table, verdicts
 from processes import correlated, frame
 

@@ -3,7 +3,7 @@ import pytest
 
 from checks import FAULTS, NORMAL, TWO_FAULTS, variables_of, warnings_of
 from faultlens.errors import BadInputError
-from faultlens.model.train import keep_diagnoser
+from faultlens.model.training.train import keep_diagnoser
 from harness import evaluated, fitted, trained, verdicts
 
 NOMINAL = {"take_up_speed": 700, "gear_pump_speed": 15}

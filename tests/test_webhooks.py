@@ -8,8 +8,8 @@ import pytest
 from standardwebhooks import Webhook
 
 from checks import post, wait_until
-from faultlens.monitoring import delivery, webhooks
-from faultlens.monitoring.options import WebhookSettings
+from faultlens.alarms import delivery, webhooks
+from faultlens.alarms.options import WebhookSettings
 from harness import fitted, serving
 from lines import Line, calm, noise
 from load import free_port
@@ -45,12 +45,12 @@ def types(received):
 
 def deliver(storage, until, senders=1):
     async def run():
-        couriers = [delivery.Courier(storage) for _ in range(senders)]
+        couriers = [delivery.WebhookSender(storage) for _ in range(senders)]
         async with asyncio.timeout(60):
             while not until(webhooks.read_webhook(storage, "andon")):
-                await asyncio.gather(*(courier.look() for courier in couriers), asyncio.sleep(0.02))
-        for courier in couriers:
-            await courier.close()
+                await asyncio.gather(*(sender.look() for sender in couriers), asyncio.sleep(0.02))
+        for sender in couriers:
+            await sender.close()
 
     asyncio.run(run())
 

@@ -71,7 +71,7 @@ def _install_demo(url: str) -> str:
 
 
 def _demo_text(settings: "Settings", address: str, needs_key: bool) -> str:
-    from faultlens.api.pool import new_executor
+    from faultlens.runtime.pools import new_executor
 
     typer.echo("Preparing the melt-spinning demo. The first start takes a little while.")
     with new_executor() as executor:
@@ -97,7 +97,7 @@ def serve(
     """Run the service."""
     gc.disable()  # until the worker is built: importing makes no garbage, but sets off many collections
     from faultlens.api import server
-    from faultlens.api.guard import is_loopback
+    from faultlens.api.auth import is_loopback
     from faultlens.settings import Settings
 
     os.environ["FAULTLENS_WORKERS"] = str(workers)

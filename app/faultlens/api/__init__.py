@@ -1,1 +1,1 @@
-"""HTTP: thin routes, errors, keys, and the pools that keep long work out of the serving process."""
+"""HTTP: thin routes, errors, keys, logs and metrics."""

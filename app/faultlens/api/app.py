@@ -10,19 +10,11 @@ from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from faultlens.api import (
-    admin_routes,
-    alarm_routes,
-    console_routes,
-    diagnosis_routes,
-    model_routes,
-    service_routes,
-    stream_routes,
-)
+from faultlens.api.errors import answer_error
 from faultlens.api.front import Front
-from faultlens.api.problems import answer_error
+from faultlens.api.openapi import build_spec
+from faultlens.api.routes import admin, alarms, console, diagnosis, models, service, streams
 from faultlens.api.service import Service
-from faultlens.api.spec import build_spec
 from faultlens.settings import Settings
 
 _DESCRIPTION = """Is the process out of control, which measurements moved, and which parameter is to blame?
@@ -34,9 +26,9 @@ The table goes in the body, and the options in the query. Only `"status": "in_co
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[dict[str, Service]]:
-    service = Service(Settings())
-    async with service.running():
-        yield {"service": service}
+    shared = Service(Settings())
+    async with shared.running():
+        yield {"service": shared}
 
 
 def create_app() -> FastAPI:
@@ -53,13 +45,13 @@ def create_app() -> FastAPI:
     )
     # Not include_router, whose nested matching is paid for on every request.
     for module in (
-        diagnosis_routes,
-        model_routes,
-        stream_routes,
-        alarm_routes,
-        admin_routes,
-        service_routes,
-        console_routes,
+        diagnosis,
+        models,
+        streams,
+        alarms,
+        admin,
+        service,
+        console,
     ):
         app.router.routes.extend(module.router.routes)
     app.mount("/static/swagger", StaticFiles(packages=[("fastapi_swagger", "resources")]))

@@ -15,9 +15,9 @@ from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from faultlens.api.parcels import SPOOL_FROM, Body, no_room
-from faultlens.api.queries import explain_validation
 from faultlens.errors import BadInputError, TooLargeError
+from faultlens.options import explain_validation
+from faultlens.runtime.spool import SPOOL_FROM, Body, no_room
 from faultlens.tables.limits import check_bytes
 from faultlens.tables.write import WRITERS
 

@@ -10,8 +10,8 @@ from fastapi import FastAPI, Request, Response
 from starlette.types import Receive, Scope, Send
 
 from faultlens.api import logs, metrics
-from faultlens.api.guard import admit
-from faultlens.api.problems import answer_error
+from faultlens.api.auth import admit
+from faultlens.api.errors import answer_error
 from faultlens.api.routing import DirectRoute
 
 # They hold no plant data, and a browser cannot send a key for them.

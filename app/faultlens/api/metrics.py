@@ -8,11 +8,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
+from faultlens.alarms.webhooks import list_webhooks
 from faultlens.errors import UnavailableError
-from faultlens.model.verdicts import Status
-from faultlens.monitoring.streams import list_streams
-from faultlens.monitoring.webhooks import list_webhooks
-from faultlens.store.storage import Storage
+from faultlens.model.verdicts.columns import Status
+from faultlens.storage import Storage
+from faultlens.streams.streams import list_streams
 
 _REQUESTS = Counter("faultlens_requests", "Requests answered.", ["route", "method", "status"], registry=None)
 _SECONDS = Histogram(

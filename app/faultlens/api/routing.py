@@ -8,7 +8,7 @@ from fastapi import APIRouter, Path, Request, Response
 from fastapi.routing import APIRoute
 
 from faultlens import demo
-from faultlens.api.guard import Caller
+from faultlens.api.auth import Caller
 from faultlens.api.queries import parse_options
 from faultlens.names import NAME_PATTERN, check_name
 from faultlens.store.keys import Role

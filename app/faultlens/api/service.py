@@ -10,18 +10,18 @@ from typing import Any
 
 from fastapi import Request
 
-from faultlens.api.committing import Committer
-from faultlens.api.gathering import Gatherer
-from faultlens.api.guard import Keyring, keyring_of
-from faultlens.api.jobs import Target
-from faultlens.api.pool import Pool
+from faultlens.alarms.delivery import WebhookSender
+from faultlens.api.auth import Keyring, keyring_of
 from faultlens.errors import FaultlensError, UnavailableError
-from faultlens.model.recipes import AnyModel
-from faultlens.monitoring.delivery import Courier
-from faultlens.monitoring.streams import expire_some
+from faultlens.model.model import Model
+from faultlens.runtime.group_commit import GroupCommit
+from faultlens.runtime.jobs import Target
+from faultlens.runtime.micro_batching import MicroBatcher
+from faultlens.runtime.pools import Pool
 from faultlens.settings import FRESH_SECONDS, Settings
+from faultlens.storage import Storage
 from faultlens.store.keys import stored_keys
-from faultlens.store.storage import Storage
+from faultlens.streams.streams import expire_some
 
 _EXPIRY_SECONDS = 10
 _PRELOADED_MODELS = 20
@@ -49,18 +49,18 @@ class Service:
         # Two pools, so that a batch never queues behind a long fit.
         size = min(max(2, (os.cpu_count() or 1) // settings.workers), 8)
         self.learning, self.batches = Pool(size), Pool(size)
-        self.gatherer, self.committer = Gatherer(), Committer(self.storage)
+        self.micro_batcher, self.group_commit = MicroBatcher(), GroupCommit(self.storage)
         self._versions: dict[str, tuple[int | None, int]] = {}
         self._read_at = self._changed_at = -FRESH_SECONDS
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         await self._refresh()
-        courier = Courier(self.storage)
+        sender = WebhookSender(self.storage)
         chores = [
             asyncio.create_task(self._preload()),
             asyncio.create_task(_every(FRESH_SECONDS / 2, self._refresh)),
-            asyncio.create_task(_every(FRESH_SECONDS / 2, courier.look)),
+            asyncio.create_task(_every(FRESH_SECONDS / 2, sender.look)),
             asyncio.create_task(_every(_EXPIRY_SECONDS, lambda: asyncio.to_thread(expire_some, self.storage))),
         ]
         try:
@@ -68,8 +68,8 @@ class Service:
         finally:
             for chore in chores:
                 chore.cancel()
-            await courier.close()
-            for part in (self.committer, self.learning, self.batches, self.storage):
+            await sender.close()
+            for part in (self.group_commit, self.learning, self.batches, self.storage):
                 part.close()
 
     async def _preload(self) -> None:
@@ -92,7 +92,7 @@ class Service:
             number = await asyncio.to_thread(self.storage.models.resolve, name, version)
         return Target(self.storage, name, number)
 
-    async def model(self, target: Target) -> AnyModel:
+    async def model(self, target: Target) -> Model:
         cache, (_, name, version) = self.storage.cache, target
         return cache.get(name, version) or await asyncio.to_thread(cache.load, name, version)
 

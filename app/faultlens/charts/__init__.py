@@ -1,1 +1,1 @@
-"""Is the process out of control, and which measurements moved?"""
+"""How far a row is from what is expected, and which measurements moved."""

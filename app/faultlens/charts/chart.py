@@ -9,14 +9,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from faultlens.arrays import Bools, Floats, Ints
-from faultlens.charts.baseline import Baseline
-from faultlens.charts.ram import Blame
-from faultlens.charts.rows import Rows
+from faultlens.baseline.baseline import Baseline
+from faultlens.baseline.rows import Rows
+from faultlens.charts.contributions import Contributions
 
 LimitMethod = Literal["auto", "f", "kde", "bootstrap", "three_sigma"]
 
 
-class Request(NamedTuple):
+class ChartOptions(NamedTuple):
     """The user's options."""
 
     alpha: float
@@ -39,7 +39,7 @@ class Fold(NamedTuple):
 @dataclass
 class PhaseOne:
     rows: Rows
-    request: Request
+    options: ChartOptions
     folds: list[Fold]  # empty where limits come from theory
     shrunk_t2: Floats | None  # held-out T² of a shrunk baseline
 
@@ -121,5 +121,5 @@ class Chart(Struct, frozen=True, dict=True, tag_field="chart", kw_only=True):
         """Score rows whose runs all begin here."""
         return self.score(rows, np.zeros((rows.runs.max() + 1, self.memory_size)))
 
-    def explain(self, rows: Rows, reading: Reading, picked: Ints, blame: Blame) -> None:
+    def explain(self, rows: Rows, reading: Reading, picked: Ints, contributions: Contributions) -> None:
         """Add to RAM's account of the `picked` rows what only this chart sees."""

@@ -6,12 +6,12 @@ import numpy as np
 import scipy
 
 from faultlens.arrays import Floats, Ints, require, require_floats
-from faultlens.charts.baseline import Baseline
+from faultlens.baseline.autocorrelation import autocorrelation, by_run
+from faultlens.baseline.baseline import Baseline
+from faultlens.baseline.rows import Rows
 from faultlens.charts.chart import Chart, PhaseOne, Reading
-from faultlens.charts.ram import Blame
-from faultlens.charts.rows import Rows
+from faultlens.charts.contributions import Contributions
 from faultlens.charts.smoothing import smooth
-from faultlens.charts.traits import autocorrelation, by_run
 
 SMOOTHING = 0.07
 LARGEST_D = 25.0  # one wild row is for T² to report, and must not echo here
@@ -31,7 +31,7 @@ class Ewma(Chart, frozen=True, kw_only=True, tag="ewma"):
 
     @classmethod
     def prepare(cls, rows: Rows, phase1: PhaseOne) -> Self:
-        weight, (z, runs) = phase1.request.smoothing or SMOOTHING, by_run(rows.baseline.z(rows.completed()), rows.runs)
+        weight, (z, runs) = phase1.options.smoothing or SMOOTHING, by_run(rows.baseline.z(rows.completed()), rows.runs)
         echo = autocorrelation(z.clip(-4, 4), runs, 1).clip(-0.97, 0.97) ** 2
         own = weight / (2 - weight) * (1 + echo * (1 - weight)) / (1 - echo * (1 - weight))
         from_phase1 = 3 * (1 + echo) / (1 - echo) / len(rows.runs)
@@ -66,7 +66,7 @@ class Ewma(Chart, frozen=True, kw_only=True, tag="ewma"):
             limits[rows.lone] = max(self.limit, 1 + self.smoothing * LARGEST_D) if self.basis else 1
         return Reading(parts.max(axis=1), limits, parts)
 
-    def explain(self, rows: Rows, reading: Reading, picked: Ints, blame: Blame) -> None:
+    def explain(self, rows: Rows, reading: Reading, picked: Ints, contributions: Contributions) -> None:
         assert reading.parts is not None
         parts = reading.parts[picked]
-        blame.add(parts > reading.limits[picked, None], parts)
+        contributions.add(parts > reading.limits[picked, None], parts)

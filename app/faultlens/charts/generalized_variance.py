@@ -8,10 +8,10 @@ import scipy
 from msgspec.structs import replace
 
 from faultlens.arrays import Floats, Ints, require
-from faultlens.charts.baseline import Baseline
+from faultlens.baseline.baseline import Baseline
+from faultlens.baseline.rows import Rows, Subgroups
 from faultlens.charts.chart import Chart, PhaseOne, Reading
-from faultlens.charts.ram import NARROWER, WIDER, Blame
-from faultlens.charts.rows import Rows, Subgroups
+from faultlens.charts.contributions import NARROWER, WIDER, Contributions
 from faultlens.charts.spread import scale_scores
 from faultlens.errors import BadInputError
 
@@ -73,7 +73,7 @@ class GeneralizedVariance(Chart, frozen=True, kw_only=True, tag="generalized_var
             )
         if abs(_log_pooled(baseline)) > 300:
             raise BadInputError("|S| in these units is beyond what a number holds. Use chart=spread, or other units.")
-        return cls(three_sigma=phase1.request.limit_method == "three_sigma")
+        return cls(three_sigma=phase1.options.limit_method == "three_sigma")
 
     def with_exact_limit(self, phase1: PhaseOne, alpha: float) -> Self:
         baseline, count = phase1.rows.baseline, len(phase1.rows.runs)
@@ -107,12 +107,14 @@ class GeneralizedVariance(Chart, frozen=True, kw_only=True, tag="generalized_var
                 lows[alike] = three_sigma_ratios(size, baseline.free)[0] * np.exp(_log_pooled(baseline))
         return Reading(values, limits, None, lows)
 
-    def explain(self, rows: Rows, reading: Reading, picked: Ints, blame: Blame) -> None:
+    def explain(self, rows: Rows, reading: Reading, picked: Ints, contributions: Contributions) -> None:
         if (signals := reading.signals()[picked, None]).any():
             wider = (reading.values > reading.limits)[picked, None]
             scores = np.nan_to_num(scale_scores(rows)[picked] * np.where(wider, 1, -1))
             guilty = signals & (scores == scores.max(axis=1, keepdims=True))
-            blame.add(guilty, np.nanmax(blame.d, axis=1, keepdims=True) + scores**2, np.where(wider, WIDER, NARROWER))
+            contributions.add(
+                guilty, np.nanmax(contributions.d, axis=1, keepdims=True) + scores**2, np.where(wider, WIDER, NARROWER)
+            )
 
 
 def _log_pooled(baseline: Baseline) -> float:

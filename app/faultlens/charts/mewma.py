@@ -7,11 +7,11 @@ import scipy
 from msgspec.structs import replace
 
 from faultlens.arrays import Floats, Ints, require
-from faultlens.charts.baseline import Baseline
+from faultlens.baseline.baseline import Baseline
+from faultlens.baseline.distributions import hotelling_limits
+from faultlens.baseline.rows import Rows
 from faultlens.charts.chart import Chart, PhaseOne, Reading
-from faultlens.charts.limits import hotelling_limits
-from faultlens.charts.ram import HIGH, LOW, Blame
-from faultlens.charts.rows import Rows
+from faultlens.charts.contributions import HIGH, LOW, Contributions
 from faultlens.charts.smoothing import smooth
 
 SMOOTHING = 0.1
@@ -52,13 +52,13 @@ class Mewma(Chart, frozen=True, kw_only=True, tag="mewma"):
 
     @classmethod
     def prepare(cls, rows: Rows, phase1: PhaseOne) -> Self:
-        return cls(smoothing=phase1.request.smoothing or SMOOTHING, variables=rows.baseline.free)
+        return cls(smoothing=phase1.options.smoothing or SMOOTHING, variables=rows.baseline.free)
 
     def with_limit(self, limit: float, alpha: float, basis: str) -> Self:
         return super().with_limit(limit, alpha, f"Smoothing {self.smoothing:g}; {basis}")
 
     def with_exact_limit(self, phase1: PhaseOne, alpha: float) -> Self | None:
-        baseline, count, run_length = phase1.rows.baseline, len(phase1.rows.runs), phase1.request.run_length
+        baseline, count, run_length = phase1.rows.baseline, len(phase1.rows.runs), phase1.options.run_length
         if run_length:
             basis = (
                 f"Smoothing {self.smoothing:g}; in-control run length {run_length:g}, with the estimates taken as known"
@@ -92,12 +92,12 @@ class Mewma(Chart, frozen=True, kw_only=True, tag="mewma"):
         white = parts @ rows.baseline.whitening.T
         return Reading((white * white).sum(axis=1), self.limits_for(rows), parts)
 
-    def explain(self, rows: Rows, reading: Reading, picked: Ints, blame: Blame) -> None:
+    def explain(self, rows: Rows, reading: Reading, picked: Ints, contributions: Contributions) -> None:
         assert reading.parts is not None
         z = rows.baseline.z(reading.parts[picked])
         d = z * z
         guilty = (d >= 0.8 * d.max(axis=1, keepdims=True, initial=0)) & reading.signals()[picked, None]
-        blame.add(
+        contributions.add(
             guilty,
             d / d.max(axis=1, keepdims=True, initial=1e-12) * reading.values[picked, None],
             np.where(z > 0, HIGH, LOW),

@@ -7,11 +7,11 @@ import numpy as np
 import scipy
 
 from faultlens.arrays import Floats, Ints, require, require_floats
-from faultlens.charts.baseline import Baseline
+from faultlens.baseline.baseline import Baseline
+from faultlens.baseline.distributions import fitted_row_limits, hotelling_limits
+from faultlens.baseline.rows import Rows
 from faultlens.charts.chart import Chart, PhaseOne, Reading
-from faultlens.charts.limits import fitted_row_limits, hotelling_limits
-from faultlens.charts.ram import Blame, leaders
-from faultlens.charts.rows import Rows
+from faultlens.charts.contributions import Contributions, leaders
 from faultlens.errors import BadInputError
 
 MAX_WIDTH = 5000
@@ -72,7 +72,7 @@ class PcaMix(Chart, frozen=True, kw_only=True, tag="pca_mix"):
         coded = (_code(piece, center, weights) for piece in _pieces(rows))
         eigenvalues, vectors = np.linalg.eigh(sum(block.T @ block for block in coded) / len(rows.runs))
         rank = int((eigenvalues > 1e-10 * eigenvalues[-1]).sum())
-        eigenvalues, asked = eigenvalues[::-1][:rank].copy(), phase1.request.components
+        eigenvalues, asked = eigenvalues[::-1][:rank].copy(), phase1.options.components
         if asked and asked > rank and rows is phase1.rows:
             raise BadInputError(f"components={asked} is too many: these columns have {rank}.")
         kept = min(asked or int((eigenvalues >= eigenvalues.mean() * (1 - 1e-9)).sum()), rank)
@@ -94,7 +94,7 @@ class PcaMix(Chart, frozen=True, kw_only=True, tag="pca_mix"):
         count, kept = len(phase1.rows.runs), self.components
         if count < kept + 2:
             return None
-        limit = fitted_row_limits(kept, count, phase1.request.alpha)[-1]
+        limit = fitted_row_limits(kept, count, phase1.options.alpha)[-1]
         return np.full(count, limit), f"Beta({kept / 2:g}, {(count - kept - 1) / 2:.8g}), {count} rows"
 
     def check(self, baseline: Baseline) -> None:
@@ -122,10 +122,10 @@ class PcaMix(Chart, frozen=True, kw_only=True, tag="pca_mix"):
         parts = np.concatenate([np.add.reduceat(block, starts, axis=1) for block in terms])
         return Reading(np.maximum(parts.sum(axis=1), 0), self.limits_for(rows), parts)
 
-    def explain(self, rows: Rows, reading: Reading, picked: Ints, blame: Blame) -> None:
+    def explain(self, rows: Rows, reading: Reading, picked: Ints, contributions: Contributions) -> None:
         assert reading.parts is not None
         parts = reading.parts[picked]
-        blame.add(leaders(parts, (reading.values - reading.limits)[picked]), parts)
+        contributions.add(leaders(parts, (reading.values - reading.limits)[picked]), parts)
 
 
 class SquaredPredictionError(PcaMix, frozen=True, kw_only=True, tag="spe"):

@@ -5,10 +5,10 @@ from typing import ClassVar, Self
 import numpy as np
 
 from faultlens.arrays import Floats, Ints
-from faultlens.charts.baseline import BROKEN
+from faultlens.baseline.baseline import BROKEN
+from faultlens.baseline.rows import Rows
 from faultlens.charts.chart import Chart, PhaseOne, Reading
-from faultlens.charts.ram import Blame
-from faultlens.charts.rows import Rows
+from faultlens.charts.contributions import Contributions
 
 
 class Relations(Chart, frozen=True, kw_only=True, tag="relations"):
@@ -26,13 +26,13 @@ class Relations(Chart, frozen=True, kw_only=True, tag="relations"):
         breaks = np.abs(rows.deviations[:, rows.baseline.free :])
         return Reading(np.fmax.reduce(breaks, axis=1, initial=0) / BROKEN, np.full(len(breaks), self.limit))
 
-    def explain(self, rows: Rows, reading: Reading, picked: Ints, blame: Blame) -> None:
+    def explain(self, rows: Rows, reading: Reading, picked: Ints, contributions: Contributions) -> None:
         baseline, free = rows.baseline, rows.baseline.free
         values, breaks = rows.values[picked], rows.deviations[picked, free:]
         residuals = breaks * baseline.scale[free:]
-        blame.expected[:, free : baseline.size] = values[:, free:] - residuals
-        moved_by_t2 = blame.flagged[:, :free].copy()
-        blame.flagged[:, free : baseline.size] = broken = np.abs(breaks) > 0
+        contributions.expected[:, free : baseline.size] = values[:, free:] - residuals
+        moved_by_t2 = contributions.flagged[:, :free].copy()
+        contributions.flagged[:, free : baseline.size] = broken = np.abs(breaks) > 0
         for tied in np.flatnonzero(broken.any(axis=0) & baseline.relations.any(axis=1)):
             # Any member of the relation may be the one that moved, unless T² has singled one out.
             members = np.flatnonzero(baseline.relations[tied])
@@ -40,6 +40,6 @@ class Relations(Chart, frozen=True, kw_only=True, tag="relations"):
             for member in members:
                 at = broken[:, tied] & (moved_by_t2[:, member] | ~singled_out)
                 slope = baseline.relations[tied, member] / baseline.scale[member]
-                blame.d[at, member] = np.maximum(blame.d[at, member], breaks[at, tied] ** 2)
-                blame.expected[at, member] = values[at, member] + residuals[at, tied] / slope
-                blame.flagged[at, member] = True
+                contributions.d[at, member] = np.maximum(contributions.d[at, member], breaks[at, tied] ** 2)
+                contributions.expected[at, member] = values[at, member] + residuals[at, tied] / slope
+                contributions.flagged[at, member] = True

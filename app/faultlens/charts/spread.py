@@ -10,10 +10,10 @@ import numpy as np
 import scipy
 
 from faultlens.arrays import Floats, Ints, require, require_floats
-from faultlens.charts.baseline import Baseline
+from faultlens.baseline.baseline import Baseline
+from faultlens.baseline.rows import Rows, group_sums
 from faultlens.charts.chart import Chart, PhaseOne, Reading
-from faultlens.charts.ram import WIDER, Blame
-from faultlens.charts.rows import Rows, group_sums
+from faultlens.charts.contributions import WIDER, Contributions
 from faultlens.charts.smoothing import smooth
 
 SUBGROUP_SMOOTHING, ROW_SMOOTHING = 0.1, 0.05
@@ -69,7 +69,7 @@ class Spread(Chart, frozen=True, kw_only=True, tag="spread"):
     @classmethod
     def prepare(cls, rows: Rows, phase1: PhaseOne) -> Self:
         usual = SUBGROUP_SMOOTHING if rows.baseline.group_size else ROW_SMOOTHING
-        baseline, weight = rows.baseline, phase1.request.smoothing or usual
+        baseline, weight = rows.baseline, phase1.options.smoothing or usual
         spare, freedom = max(baseline.freedom - baseline.free - 3, 1), max(baseline.group_size - 1, 1)
         inflation, found = np.diag(baseline.precision), tail_freedom(rows)
         # Tails too mild to fail a test of normality can still swamp a squared score.
@@ -139,7 +139,7 @@ class Spread(Chart, frozen=True, kw_only=True, tag="spread"):
         parts = smooth(np.maximum(scores, -50), rows.runs, rows.scorable, self.smoothing, ceiling, memory)
         return Reading(parts.max(axis=1), self.limits_for(rows), parts)
 
-    def explain(self, rows: Rows, reading: Reading, picked: Ints, blame: Blame) -> None:
+    def explain(self, rows: Rows, reading: Reading, picked: Ints, contributions: Contributions) -> None:
         assert reading.parts is not None
         parts = reading.parts[picked]
-        blame.add(parts > reading.limits[picked, None], parts * parts, WIDER)
+        contributions.add(parts > reading.limits[picked, None], parts * parts, WIDER)

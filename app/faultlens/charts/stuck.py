@@ -5,10 +5,10 @@ from typing import ClassVar, Self
 import numpy as np
 
 from faultlens.arrays import Floats, Ints, require_floats
-from faultlens.charts.baseline import Baseline
+from faultlens.baseline.baseline import Baseline
+from faultlens.baseline.rows import Rows, group_sums
 from faultlens.charts.chart import Chart, PhaseOne, Reading
-from faultlens.charts.ram import STUCK, Blame
-from faultlens.charts.rows import Rows, group_sums
+from faultlens.charts.contributions import STUCK, Contributions
 
 
 def _repeats(rows: Rows) -> tuple[Floats, Floats]:
@@ -37,7 +37,7 @@ class Stuck(Chart, frozen=True, kw_only=True, tag="stuck"):
         # Repeats gather on the commonest values, so a long one is likelier than the plain share implies.
         shares = np.minimum(1.3 * (repeats.sum(axis=0) + 0.5) / (chances.sum(axis=0) + 1), 1)
         return cls(
-            limit=float(-np.log10(0.05 * phase1.request.alpha)),
+            limit=float(-np.log10(0.05 * phase1.options.alpha)),
             basis="How often each variable repeated its value within a Phase-I subgroup",
             repeat_shares=shares,
             stuck_shares=((repeats == chances) & (chances > 0)).mean(axis=0),
@@ -53,8 +53,8 @@ class Stuck(Chart, frozen=True, kw_only=True, tag="stuck"):
         parts = np.where(repeats == chances, 0 - np.log10(chance), 0)
         return Reading(parts.max(axis=1), self.limits_for(rows), parts)
 
-    def explain(self, rows: Rows, reading: Reading, picked: Ints, blame: Blame) -> None:
+    def explain(self, rows: Rows, reading: Reading, picked: Ints, contributions: Contributions) -> None:
         assert reading.parts is not None
         parts = reading.parts[picked]
-        blame.add(parts > self.limit, 2 * np.log(10) * parts)
-        blame.marks[:, : parts.shape[1]][parts > self.limit] = STUCK
+        contributions.add(parts > self.limit, 2 * np.log(10) * parts)
+        contributions.marks[:, : parts.shape[1]][parts > self.limit] = STUCK

@@ -6,11 +6,11 @@ from typing import ClassVar, Self
 import numpy as np
 
 from faultlens.arrays import Floats, Ints, kernel, require, require_floats
-from faultlens.charts.baseline import Baseline
+from faultlens.baseline.baseline import Baseline
+from faultlens.baseline.categories import NEVER, level_shares, surprisal_by_level
+from faultlens.baseline.rows import Rows
 from faultlens.charts.chart import Chart, PhaseOne, Reading
-from faultlens.charts.levels import NEVER, level_shares, surprisal_by_level
-from faultlens.charts.ram import HIGH, LOW, Blame, leaders
-from faultlens.charts.rows import Rows
+from faultlens.charts.contributions import HIGH, LOW, Contributions, leaders
 
 _KNOTS = 400
 
@@ -64,11 +64,11 @@ class Levels(Chart, frozen=True, kw_only=True, tag="levels"):
         parts = self._parts(rows)
         return Reading(np.abs(parts).sum(axis=1), self.limits_for(rows), parts)
 
-    def explain(self, rows: Rows, reading: Reading, picked: Ints, blame: Blame) -> None:
+    def explain(self, rows: Rows, reading: Reading, picked: Ints, contributions: Contributions) -> None:
         assert reading.parts is not None
         parts = reading.parts[picked]
         guilty = leaders(np.abs(parts), (reading.values - reading.limits)[picked])
-        blame.add(guilty, 2 * np.abs(parts), np.where(parts < 0, LOW, HIGH))
+        contributions.add(guilty, 2 * np.abs(parts), np.where(parts < 0, LOW, HIGH))
 
 
 class Surprisal(Levels, frozen=True, kw_only=True, tag="surprisal"):

@@ -6,10 +6,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from faultlens.arrays import Floats, require_floats
-from faultlens.charts.baseline import Baseline
+from faultlens.baseline.baseline import Baseline
+from faultlens.baseline.distributions import chi2_ratios, cube_root_limits, fitted_row_limits, hotelling_limits
+from faultlens.baseline.rows import Rows
 from faultlens.charts.chart import Chart, PhaseOne, Reading
-from faultlens.charts.limits import chi2_ratios, cube_root_limits, fitted_row_limits, hotelling_limits
-from faultlens.charts.rows import Rows
 from faultlens.errors import BadInputError
 
 
@@ -24,7 +24,7 @@ class HotellingT2(Chart, frozen=True, kw_only=True, tag="t2"):
 
     @classmethod
     def prepare(cls, rows: Rows, phase1: PhaseOne) -> Self:
-        return cls(ratios=chi2_ratios(rows.baseline.free, phase1.request.alpha))
+        return cls(ratios=chi2_ratios(rows.baseline.free, phase1.options.alpha))
 
     def with_exact_limit(self, phase1: PhaseOne, alpha: float) -> Self:
         baseline, count = phase1.rows.baseline, len(phase1.rows.runs)
@@ -34,7 +34,7 @@ class HotellingT2(Chart, frozen=True, kw_only=True, tag="t2"):
             amount = f"{count} subgroups, {baseline.rows:.8g} rows, n = {size}" if size else f"{count} rows"
             worth = "" if size or baseline.rows == count else f" worth {baseline.rows:.8g} complete ones"
             basis = f"F({free}, {baseline.freedom - free + 1:.8g}), {amount}{worth}"
-        elif phase1.request.limit_method == "f":
+        elif phase1.options.limit_method == "f":
             raise BadInputError(
                 f"Too few rows for the F limit: {free} variables need at least {free + 2} complete rows, "
                 f"and one more for each subgroup. Send more, or use limit_method=auto."
@@ -45,7 +45,7 @@ class HotellingT2(Chart, frozen=True, kw_only=True, tag="t2"):
         return replace(self, ratios=limits / limits[-1]).with_limit(limits[-1], alpha, basis)
 
     def fitted_row_limits(self, phase1: PhaseOne) -> tuple[Floats, str] | None:
-        rows, alpha = phase1.rows, phase1.request.alpha
+        rows, alpha = phase1.rows, phase1.options.alpha
         baseline, count = rows.baseline, len(rows.runs)
         if baseline.shrunk:
             return None

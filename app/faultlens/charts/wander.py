@@ -5,10 +5,10 @@ from typing import ClassVar, Self
 import numpy as np
 
 from faultlens.arrays import Floats, Ints, require_floats
-from faultlens.charts.baseline import Baseline
+from faultlens.baseline.baseline import Baseline
+from faultlens.baseline.rows import Rows
 from faultlens.charts.chart import Chart, PhaseOne, Reading
-from faultlens.charts.ram import Blame
-from faultlens.charts.rows import Rows
+from faultlens.charts.contributions import Contributions
 
 RANGES = 8.0  # a drift may go on, so the guard is for a level that no drift explains
 
@@ -36,10 +36,12 @@ class Wander(Chart, frozen=True, kw_only=True, tag="wander"):
         parts = np.minimum(np.abs(rows.values[:, rows.baseline.drifting] - self.middles) / self.ranges, 1e100)
         return Reading(np.fmax.reduce(parts, axis=1, initial=0), self.limits_for(rows), parts)
 
-    def explain(self, rows: Rows, reading: Reading, picked: Ints, blame: Blame) -> None:
+    def explain(self, rows: Rows, reading: Reading, picked: Ints, contributions: Contributions) -> None:
         assert reading.parts is not None
         for slot, column in enumerate(rows.baseline.drifting):
             far = reading.parts[picked, slot] > self.limit
             # A range is about five sd.
-            blame.d[far, column] = np.fmax(blame.d[far, column], (5 * reading.parts[picked[far], slot]) ** 2)
-            blame.expected[far, column], blame.flagged[far, column] = self.middles[slot], True
+            contributions.d[far, column] = np.fmax(
+                contributions.d[far, column], (5 * reading.parts[picked[far], slot]) ** 2
+            )
+            contributions.expected[far, column], contributions.flagged[far, column] = self.middles[slot], True

@@ -6,25 +6,25 @@ from datetime import timedelta
 import numpy as np
 
 from faultlens import demo
+from faultlens.alarms.alarms import list_alarms, resolve
+from faultlens.alarms.options import Resolution
 from faultlens.errors import FaultlensError, Notice
-from faultlens.model.answer import in_table_order
+from faultlens.model.fitting.fit import fit
 from faultlens.model.options import FitOptions, ScoreOptions, TrainOptions
-from faultlens.model.recipe_fit import fit
 from faultlens.model.scoring import score
-from faultlens.model.train import train
-from faultlens.monitoring.alarms import list_alarms, resolve
-from faultlens.monitoring.options import Resolution, StreamSettings, WriteOptions
-from faultlens.monitoring.streams import put_stream
-from faultlens.monitoring.writing import Write, write_all
+from faultlens.model.training.train import train
+from faultlens.model.verdicts.nested import in_table_order
+from faultlens.storage import Storage
 from faultlens.store import streams
 from faultlens.store.clock import now
 from faultlens.store.database import lock
 from faultlens.store.keys import COMMAND
 from faultlens.store.models import Change
-from faultlens.store.storage import Storage
-from faultlens.tables.kinds import RowTable
+from faultlens.streams.options import StreamSettings, WriteOptions
+from faultlens.streams.streams import put_stream
+from faultlens.streams.writing import Write, write_all
 from faultlens.tables.read import read_table
-from faultlens.tables.table import Source, Table
+from faultlens.tables.table import RowTable, Source, Table
 
 _NORMAL_ROWS, _FAULTY_ROWS, _FAULT = 140, 20, "take_up_speed:low"
 _DESCRIPTION = "Simulated: rows drawn around the study's normal running, then an invented drop in take-up speed."

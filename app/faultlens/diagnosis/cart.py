@@ -9,15 +9,12 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from faultlens.arrays import Bools, Floats, Ints, kernel, require, require_indices
-from faultlens.charts.baseline import Baseline
-from faultlens.diagnosis.clouds import OVERRULED
+from faultlens.baseline.baseline import Baseline
 from faultlens.diagnosis.diagnoser import Evidence, Examples
-from faultlens.diagnosis.growing import grow, leaf_probabilities, pruned
-from faultlens.diagnosis.level_effects import telling_levels
 from faultlens.diagnosis.patterns import usual_level
-from faultlens.diagnosis.signature_fit import fit_signatures
-from faultlens.diagnosis.signatures import Signatures, bounded
-from faultlens.diagnosis.tree import Bounds, Tree
+from faultlens.diagnosis.signature_fit import fit_signatures, telling_levels
+from faultlens.diagnosis.signatures import OVERRULED, Signatures, bounded
+from faultlens.diagnosis.tree import Bounds, Tree, grow, leaf_probabilities, pruned
 from faultlens.diagnosis.tree_diagnoser import TreeDiagnoser, leading_labels, leaf_checks
 
 SIMULATED_ROWS = 80_000

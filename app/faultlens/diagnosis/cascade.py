@@ -10,16 +10,15 @@ from typing import ClassVar, Self
 import numpy as np
 
 from faultlens.arrays import Floats, Ints, require, require_indices
-from faultlens.charts.baseline import Baseline
-from faultlens.charts.folds import assign_folds
-from faultlens.charts.levels import level_surprisals
+from faultlens.baseline.baseline import Baseline
+from faultlens.baseline.categories import level_surprisals
 from faultlens.diagnosis.diagnoser import Evidence, Examples
-from faultlens.diagnosis.growing import grow, leaf_probabilities, pruned
 from faultlens.diagnosis.labels import faults_of
 from faultlens.diagnosis.signature_fit import fit_signatures
 from faultlens.diagnosis.signatures import bounded
-from faultlens.diagnosis.tree import Bounds, Tree
+from faultlens.diagnosis.tree import Bounds, Tree, grow, leaf_probabilities, pruned
 from faultlens.diagnosis.tree_diagnoser import TreeDiagnoser, leading_labels
+from faultlens.phase1.folds import assign_folds
 
 _COSTS_IN_ROWS = (8, 4, 2, 1, 0.5, 0)  # what a leaf must mend to stay; on a tie the smaller tree wins
 

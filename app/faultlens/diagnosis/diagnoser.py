@@ -7,11 +7,11 @@ import numpy as np
 from msgspec import Struct
 
 from faultlens.arrays import Bools, Floats, Ints
-from faultlens.charts.baseline import Baseline
-from faultlens.charts.folds import FOLDS, assign_folds
+from faultlens.baseline.baseline import Baseline
 from faultlens.coded import Coded
 from faultlens.diagnosis.answers import Diagnosis, Rule
 from faultlens.diagnosis.labels import faults_of
+from faultlens.phase1.folds import FOLDS, assign_folds
 
 
 class Evidence(NamedTuple):

@@ -7,15 +7,14 @@ import scipy
 from msgspec import Struct
 
 from faultlens.arrays import Floats, Ints, require, require_floats, require_indices
-from faultlens.charts.baseline import Baseline
-from faultlens.charts.covariance import whitening_of
+from faultlens.baseline.baseline import Baseline
+from faultlens.baseline.covariance import whitening_of
 from faultlens.coded import Coded
 from faultlens.diagnosis.answers import Alternative, Diagnosis, Rule, Suspect, unknown_fault
 from faultlens.diagnosis.diagnoser import Diagnoser, Evidence, Examples, Guesses, has_many_combinations, soften
-from faultlens.diagnosis.growing import grow_forest, pruned
 from faultlens.diagnosis.labels import Fault, faults_of, label_of
 from faultlens.diagnosis.patterns import offset_words
-from faultlens.diagnosis.tree import Tree
+from faultlens.diagnosis.tree import Tree, grow_forest, pruned
 
 TREES = 80
 _FINE = 10  # the trees' grid of hundredths becomes thousandths of an sd

@@ -1,4 +1,4 @@
-"""Fitting signatures to labelled rows, and adding those of faults that were never run."""
+"""Splitting a label's rows into its unmarked variants: two severities, or too high and too low."""
 
 from collections.abc import Iterator
 from itertools import combinations, product
@@ -9,12 +9,91 @@ import scipy
 from msgspec.structs import replace
 
 from faultlens.arrays import Floats, Ints
-from faultlens.charts.covariance import whitening_of
-from faultlens.diagnosis.clusters import split_into_clusters
+from faultlens.baseline.covariance import whitening_of
 from faultlens.diagnosis.diagnoser import Examples
 from faultlens.diagnosis.labels import faults_of, label_of
-from faultlens.diagnosis.level_effects import fit_level_shares
 from faultlens.diagnosis.signatures import Signatures, bounded
+
+
+def _leading_vector(gram: Floats) -> Floats:
+    return np.asarray(scipy.linalg.eigh(gram, subset_by_index=[len(gram) - 1] * 2, check_finite=False)[1][:, 0])
+
+
+def _best_split(white: Floats, rows: Ints) -> tuple[float, Ints, Ints]:
+    """The best cut across the rows' longest axis, and its gain in BIC for clouds of variance 1."""
+    count, width = len(rows), white.shape[1]
+    if count < 2:
+        return -np.inf, rows, rows
+    centered = white[rows] - white[rows].mean(axis=0)
+    if count > width:
+        along = centered @ _leading_vector(centered.T @ centered)
+    else:
+        along = (
+            centered @ (axis := _leading_vector(centered @ centered.T) @ centered) / max(np.linalg.norm(axis), 1e-300)
+        )
+    along *= np.sign(along[np.abs(along).argmax()])
+    order = np.argsort(along, kind="stable")
+    left = np.arange(1, count)
+    explained = np.cumsum(along[order])[:-1] ** 2 * count / (left * (count - left))
+    entropy = -left * np.log(left / count) - (count - left) * np.log(1 - left / count)
+    gains = explained - 2 * entropy - (width + 1) * max(np.log(count), 2)
+    cut = int(gains.argmax()) + 1
+    return float(gains[cut - 1]), np.sort(rows[order[:cut]]), np.sort(rows[order[cut:]])
+
+
+def split_into_clusters(white: Floats, rows: Ints, most: int) -> list[Ints]:
+    """A stray row ends up alone, where it cannot distort the others."""
+    clusters = [(rows, _best_split(white, rows))]
+    while len(clusters) < most:
+        best = max(range(len(clusters)), key=lambda at: clusters[at][1][0])
+        gain, *halves = clusters[best][1]
+        if gain <= 0:
+            break
+        clusters[best : best + 1] = [(half, _best_split(white, half)) for half in halves]
+    return sorted((members for members, _ in clusters), key=lambda members: members[0])
+
+
+MOST_QUESTIONS = 20
+_PRIOR_ROWS = 0.3
+_CHANCE_OF_AN_EFFECT = 0.1
+
+
+def _shares(counts: Floats, normal: Floats) -> Floats:
+    """A label keeps the normal shares unless its rows clearly say otherwise."""
+    prior = _PRIOR_ROWS * (normal + 1 / len(normal)) / 2
+    own = (scipy.special.gammaln(prior + counts) - scipy.special.gammaln(prior)).sum(axis=1) - scipy.special.gammaln(
+        _PRIOR_ROWS + counts.sum(axis=1)
+    )
+    odds = own + scipy.special.gammaln(_PRIOR_ROWS) - counts @ np.log(normal) + np.log(_CHANCE_OF_AN_EFFECT)
+    changed = (1 / (1 + np.exp(-odds.clip(-30, 30))))[:, None]
+    return np.asarray(changed * (counts + prior) / (counts + prior).sum(axis=1, keepdims=True) + (1 - changed) * normal)
+
+
+def fit_level_shares(examples: Examples, labels: tuple[str, ...]) -> tuple[Floats, ...]:
+    """For each category, (labels, levels). A pair that was never run multiplies its two faults' effects."""
+    fitted = []
+    for codes, known in zip(examples.evidence.levels.T, examples.evidence.baseline.level_shares, strict=True):
+        normal = np.maximum(known, 1e-5) / np.maximum(known, 1e-5).sum()
+        counts = np.zeros((len(labels), len(normal)))
+        np.add.at(counts, (examples.classes[codes >= 0], codes[codes >= 0]), 1)
+        shares = _shares(counts, normal)
+        for pair in range(len(examples.labels), len(labels)):
+            first, second = (shares[labels.index(str(fault))] for fault in faults_of(labels[pair]))
+            shares[pair] = first * second / normal
+        fitted.append(shares / shares.sum(axis=1, keepdims=True))
+    return tuple(fitted)
+
+
+def telling_levels(level_shares: tuple[Floats, ...]) -> Ints:
+    """The (category, level) pairs whose shares differ most among the labels."""
+    gaps = [
+        (-gap, category, level)
+        for category, shares in enumerate(level_shares)
+        for level, gap in enumerate(np.ptp(shares, axis=0).tolist())
+        if gap > 0.1
+    ]
+    return np.array([found[1:] for found in sorted(gaps)[:MOST_QUESTIONS]], np.int64).reshape(-1, 2)
+
 
 MOST_CLOUDS_A_LABEL = 8
 MOST_AXES = 12

@@ -7,14 +7,13 @@ from typing import ClassVar
 import numpy as np
 
 from faultlens.arrays import Floats, Ints, has_gaps, require, require_floats, require_indices
-from faultlens.charts.baseline import Baseline
+from faultlens.baseline.baseline import Baseline
 from faultlens.coded import Coded, distinct_rows
 from faultlens.diagnosis.answers import Diagnosis, Rule, known_faults, unknown_fault
-from faultlens.diagnosis.clouds import OVERRULED, UNKNOWN
 from faultlens.diagnosis.diagnoser import Diagnoser, Evidence, Guesses, guesses_from, soften
 from faultlens.diagnosis.labels import faults_of
 from faultlens.diagnosis.patterns import pattern_rules
-from faultlens.diagnosis.signatures import Signatures, bounded
+from faultlens.diagnosis.signatures import OVERRULED, UNKNOWN, Signatures, bounded
 from faultlens.diagnosis.tree import Bounds
 
 _HAS_GAPS = -3

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from faultlens.arrays import require
 from faultlens.errors import Notice
-from faultlens.model.labelled import Upload
-from faultlens.model.model import Model
 from faultlens.model.named_rows import NamedRows
 from faultlens.model.options import FitOptions
+from faultlens.model.partition import Model
 from faultlens.model.recipe_report import joint_report
 from faultlens.model.recipes import AnyModel, Recipes
 from faultlens.model.report import Report
+from faultlens.model.training.labelled import Upload
 from faultlens.tables.table import Table
 
 

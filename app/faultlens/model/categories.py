@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from faultlens.arrays import Ints
-from faultlens.charts.rows import MISSING_LEVEL
+from faultlens.baseline.rows import MISSING_LEVEL
 from faultlens.errors import BadInputError, quote
 from faultlens.names import key, tidy_code
 from faultlens.tables.limits import MAX_LEVELS, MAX_NAME_LENGTH

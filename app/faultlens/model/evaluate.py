@@ -12,13 +12,13 @@ from faultlens.arrays import Ints
 from faultlens.diagnosis.answers import Diagnosis
 from faultlens.diagnosis.labels import faults_of, parameter_keys, unify
 from faultlens.errors import Notice, quote
-from faultlens.model.labelled import read_labels
+from faultlens.model.machine_settings import resolve_settings
 from faultlens.model.options import EvaluateOptions
 from faultlens.model.recipes import AnyModel
 from faultlens.model.report import Confusion
 from faultlens.model.scoring import judge, read
-from faultlens.model.sheet import resolve_settings
-from faultlens.model.verdicts import NOT_SCORED, OUT_OF_CONTROL
+from faultlens.model.training.labelled import read_labels
+from faultlens.model.verdicts.columns import NOT_SCORED, OUT_OF_CONTROL
 from faultlens.tables.table import Table
 
 
@@ -85,10 +85,10 @@ class Outcomes(NamedTuple):
 def _outcomes(model: AnyModel, table: Table, options: EvaluateOptions) -> Outcomes:
     labels: list[str | None] = []
     status, runs, diagnoses = [], [], dict[int, Diagnosis]()
-    for number, (own, rows, intake) in enumerate(read(model, table, options).parts):
-        verdicts, _ = judge(own, intake, {}, explain_all=False)
+    for number, (own, rows, bound) in enumerate(read(model, table, options).parts):
+        verdicts, _ = judge(own, bound, {}, explain_all=False)
         diagnoses.update((len(labels) + row, diagnosis) for row, diagnosis in verdicts.diagnosed())
-        labels += intake.by_verdict(read_labels(rows, options, resolve_settings(options, own.report.settings, {})))
+        labels += bound.by_verdict(read_labels(rows, options, resolve_settings(options, own.report.settings, {})))
         status.append(verdicts.status)
         runs += [(number, run) for run in verdicts.rows.runs.tolist()]
     spelling = unify(Counter(filter(None, labels)))

@@ -9,9 +9,8 @@ from msgspec import Struct
 from faultlens.arrays import Floats, require, side_by_side
 from faultlens.names import key
 from faultlens.tables.cells import as_text
-from faultlens.tables.kinds import FrameTable
 from faultlens.tables.options import ReadOptions
-from faultlens.tables.table import Source, Table
+from faultlens.tables.table import FrameTable, Source, Table
 
 Texts = tuple[str | None, ...]
 

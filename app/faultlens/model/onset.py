@@ -7,19 +7,18 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta, Struct
 
-from faultlens.charts.rows import Sample
+from faultlens.baseline.rows import Sample
 from faultlens.errors import BadInputError, Notice, quote
 from faultlens.model.bundle import PhaseOneRows
-from faultlens.model.model import Model
-from faultlens.model.networks import check_for_networks, networks_for, phase_one_rows
 from faultlens.model.options import OnsetOptions
+from faultlens.model.partition import Model
 from faultlens.model.recipes import UNSEEN, AnyModel, Recipes, deal_to
+from faultlens.model.training.networks import check_for_networks, networks_for, phase_one_rows
 from faultlens.names import key
 from faultlens.onset.abrupt import first_break
-from faultlens.onset.nature import Kind, nature_of_change
 from faultlens.onset.network import Network, NetworkReport, binomial_start, consult
-from faultlens.onset.scan import scan, summarise
-from faultlens.onset.yardstick import Yardstick
+from faultlens.onset.reference import ReferenceDistribution
+from faultlens.onset.scan import ChangeKind, nature_of_change, scan, summarise
 from faultlens.tables.picked import Picker
 from faultlens.tables.roles import is_time_name, survey
 from faultlens.tables.table import Table
@@ -30,7 +29,7 @@ class Onset(Struct):
     interval: Annotated[list[int], Meta(min_length=2, max_length=2, description="It lies here with 90% probability.")]
     time: datetime | None
     id: str | None
-    kind: Kind
+    kind: ChangeKind
     variables: list[str]
 
 
@@ -48,19 +47,19 @@ class Change(NamedTuple):
 
     start: int
     span: slice  # holds the start with 90% probability
-    kind: Kind
+    kind: ChangeKind
     variables: list[str]
     network: Network | None
 
 
-def yardstick_for(model: Model, stored: PhaseOneRows) -> Yardstick:
+def yardstick_for(model: Model, stored: PhaseOneRows) -> ReferenceDistribution:
     textbook = all(chart.exact for chart in model.statistical_charts)
-    return Yardstick(phase_one_rows(model, stored), textbook)
+    return ReferenceDistribution(phase_one_rows(model, stored), textbook)
 
 
 def locate(
     model: Model,
-    yardstick: Yardstick,
+    reference: ReferenceDistribution,
     sample: Sample,
     certain: bool = False,
     networks: tuple[Network, ...] = (),
@@ -71,7 +70,7 @@ def locate(
     rows, network = verdicts.rows, None
     if not rows.scorable.any():
         raise BadInputError("No row or subgroup has enough values to be judged. Check for missing values.")
-    found, broken = scan(rows, yardstick), first_break(rows, yardstick.phase1)
+    found, broken = scan(rows, reference), first_break(rows, reference.phase1)
     # A signal on the last verdict is rare enough by chance to vouch for a change.
     vouched = model.report.alpha <= 0.02 and any(
         verdicts.charts[chart.name].signals()[rows.scorable][-1] for chart in model.statistical_charts
@@ -108,7 +107,7 @@ def _with_time(model: AnyModel, table: Table, options: OnsetOptions, warnings: l
 
 def find_onset(
     whole: AnyModel,
-    yardstick_of: Callable[[str | None], Yardstick],
+    yardstick_of: Callable[[str | None], ReferenceDistribution],
     table: Table,
     options: OnsetOptions,
     name: str,
@@ -126,32 +125,32 @@ def find_onset(
         options, code = options.model_copy(update={"run": dealt.run_column}), dealt.stretches[-1].code
         if code == UNSEEN:
             raise BadInputError(f"The last rows' {quote(whole.column.name)} is none of the model's recipes.")
-        intakes = {}
+        tables = {}
         for own, rows in dealt.tables.items():
-            intakes[own] = whole.reader_of(own).binding.read(rows, options, True)
-            intakes[own].origin = rows.rows
-        model, recipe, intake = whole.models[code], whole.column.levels[code], intakes[code]
-        all_first_rows = np.concatenate([own.table_rows() for own in intakes.values()])
+            tables[own] = whole.reader_of(own).binding.read(rows, options, True)
+            tables[own].origin = rows.rows
+        model, recipe, bound = whole.models[code], whole.column.levels[code], tables[code]
+        all_first_rows = np.concatenate([own.table_rows() for own in tables.values()])
     else:
-        model, intake = whole, whole.binding.read(table, options, True)
-        all_first_rows = intake.table_rows()
-    sample, yardstick = intake.sample, yardstick_of(recipe)
+        model, bound = whole, whole.binding.read(table, options, True)
+        all_first_rows = bound.table_rows()
+    sample, reference = bound.sample, yardstick_of(recipe)
     runs = sample.runs if sample.sizes is None else sample.runs[np.cumsum(sample.sizes) - 1]
     units = np.flatnonzero(runs == runs[-1])
     if len(units) < len(all_first_rows):
         warnings.append(Notice("several_runs", "The table has several runs. Only the last was searched."))
         sample = sample.take(units)
 
-    networks = (model.networks or networks_for(model, yardstick.phase1, None)) if options.method == "anova_nn" else ()
-    change, onset = locate(model, yardstick, sample, False, networks, options.rule == "binomial"), None
+    networks = (model.networks or networks_for(model, reference.phase1, None)) if options.method == "anova_nn" else ()
+    change, onset = locate(model, reference, sample, False, networks, options.rule == "binomial"), None
     if change:
-        places = np.searchsorted(np.sort(all_first_rows), intake.table_rows()[units])
-        row = units[change.start] if intake.rows is None else intake.rows[units[change.start]]
+        places = np.searchsorted(np.sort(all_first_rows), bound.table_rows()[units])
+        row = units[change.start] if bound.rows is None else bound.rows[units[change.start]]
         onset = Onset(
             int(places[change.start]),
             [int(places[change.span].min()), int(places[change.span].max())],
-            intake.times[row] if intake.times else None,
-            intake.ids[row] if intake.ids else None,
+            bound.times[row] if bound.times else None,
+            bound.ids[row] if bound.ids else None,
             change.kind,
             change.variables,
         )

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
 from pydantic import Field
 
 from faultlens.charts.chart import LimitMethod
-from faultlens.charts.ram import FlagRule
+from faultlens.charts.contributions import FlagRule
 from faultlens.charts.registry import NAMED_CHARTS
 from faultlens.diagnosis.registry import DIAGNOSERS
-from faultlens.tables.options import Options, ReadOptions
+from faultlens.options import Options
+from faultlens.tables.options import ReadOptions
 
 if TYPE_CHECKING:
     ChartName: TypeAlias = str

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from faultlens.errors import Notice, quote
-from faultlens.model.model import Model
+from faultlens.model.partition import Model
 from faultlens.model.report import DiagnoserReport, Recipe, Report
-from faultlens.model.review import MOST_OUTLIERS
+from faultlens.phase1.review import MOST_OUTLIERS
 
 _ABOUT_A_RECIPE = "Recipe "
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from faultlens.arrays import Ints, require
 from faultlens.errors import NotFoundError, quote, quote_all
+from faultlens.model.binding import time_order
 from faultlens.model.categories import Category
-from faultlens.model.intake import time_order
-from faultlens.model.model import Model
 from faultlens.model.options import RoleOptions
+from faultlens.model.partition import Model
 from faultlens.model.report import Report
 from faultlens.tables.picked import PickedRows, Picker, Texts
 

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from faultlens.errors import BadInputError, Notice
 from faultlens.model.options import RoleOptions
 from faultlens.onset.network import NetworkReport
+from faultlens.phase1.review import PhaseOneReview
 from faultlens.tables.table import Table
 
 
@@ -57,23 +58,6 @@ class ChartLimit(Struct, frozen=True):
     basis: Annotated[str, Meta(description="The distribution, rows and alpha behind the limit.")]
     alpha: Annotated[float, Meta(description="This chart's share of the model's alpha.")]
     lone_limit: Annotated[float | None, Meta(description="For the first row of a run, where it differs.")]
-
-
-class Outlier(Struct, frozen=True):
-    row: Annotated[int, Meta(description="For a subgroup, its first row.")]
-    id: str | None
-    value: float
-
-
-class PhaseOneReview(Struct, frozen=True):
-    """The fitted rows that stand out. If they were not normal running, refit with `exclude`."""
-
-    chart: str
-    limit: float
-    basis: str
-    outlier_count: int
-    outliers: Annotated[tuple[Outlier, ...], Meta(description="In row order; at most the 10,000 largest.")]
-    excluded: Annotated[tuple[int, ...], Meta(description="The rows that `exclude` left out.")]
 
 
 class LabelRows(Struct, frozen=True):

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from faultlens.model.intake import Intake
-from faultlens.model.model import Model
+from faultlens.model.binding import BoundRows
 from faultlens.model.options import RoleOptions
+from faultlens.model.partition import Model
 from faultlens.model.recipes import UNSEEN, AnyModel, Stretch, deal_to
 from faultlens.model.state import RunState, State, recall
-from faultlens.model.verdicts import Verdicts
+from faultlens.model.verdicts.columns import Verdicts
 from faultlens.tables.picked import Picker
 from faultlens.tables.table import Table
 
@@ -17,7 +17,7 @@ class Part(NamedTuple):
 
     model: Model
     table: Table
-    intake: Intake
+    bound: BoundRows
 
 
 class Reading(NamedTuple):
@@ -34,26 +34,26 @@ def read(model: AnyModel, table: Table, roles: RoleOptions) -> Reading:
     for code, rows in dealt.tables.items():
         # Rows of an unseen recipe come without their values, so that no baseline judges them.
         own = model.reader_of(code)
-        intake = own.read(rows, roles)
+        bound = own.read(rows, roles)
         if rows.height < table.height:
-            intake.origin = rows.rows
+            bound.origin = rows.rows
         if code == UNSEEN:
             texts = picker.whole("texts", model.column.name)
-            intake.recipes, intake.unseen_in = [texts[row] for row in rows.rows.tolist()], model.column.name
+            bound.recipes, bound.unseen_in = [texts[row] for row in rows.rows.tolist()], model.column.name
         else:
-            intake.recipes = [model.column.levels[code]] * rows.height
-        parts.append(Part(own, rows, intake))
+            bound.recipes = [model.column.levels[code]] * rows.height
+        parts.append(Part(own, rows, bound))
     return Reading(parts, dealt.stretches)
 
 
 def judge(
-    model: Model, intake: Intake, state: State, explain_all: bool, only_d: bool = False
+    model: Model, bound: BoundRows, state: State, explain_all: bool, only_d: bool = False
 ) -> tuple[Verdicts, State]:
     """Returns the state of the runs that the rows continued or began."""
-    memory = recall(state, intake.run_names, model.memory_size)
-    verdicts = model.judge(intake.sample, memory, explain_all, only_d)
-    verdicts.intake = intake
-    return verdicts, dict(zip(intake.run_names, map(RunState, memory), strict=True)) if model.memory_size else {}
+    memory = recall(state, bound.run_names, model.memory_size)
+    verdicts = model.judge(bound.sample, memory, explain_all, only_d)
+    verdicts.bound = bound
+    return verdicts, dict(zip(bound.run_names, map(RunState, memory), strict=True)) if model.memory_size else {}
 
 
 def score(
@@ -62,7 +62,7 @@ def score(
     """Verdicts for each recipe among the rows, and the state after them."""
     parts, stretches = read(model, table, roles)
     if isinstance(model, Model) or stretches is None:
-        verdicts, after = judge(parts[0].model, parts[0].intake, state, explain_all)
+        verdicts, after = judge(parts[0].model, parts[0].bound, state, explain_all)
         return [verdicts], {**state, **after}
 
     def recipe(place: int) -> str | None:
@@ -73,7 +73,7 @@ def score(
     continued: State = {
         str(place): state[run] for run, place in first.items() if run in state and state[run].recipe == recipe(place)
     }
-    judged = [judge(part.model, part.intake, continued, explain_all) for part in parts]
+    judged = [judge(part.model, part.bound, continued, explain_all) for part in parts]
     memories = {name: own.memory for _, after in judged for name, own in after.items()}
     after = {run: RunState(memories[str(at)], recipe(at)) for run, at in last.items() if str(at) in memories}
     return [verdicts for verdicts, _ in judged], {run: own for run, own in state.items() if run not in last} | after

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from faultlens.arrays import Ints
-from faultlens.charts.levels import NEVER
-from faultlens.charts.rows import Rows
+from faultlens.baseline.categories import NEVER
+from faultlens.baseline.rows import Rows
 
 _SMALLEST_JUMP = 7.0  # in sd of a step
 

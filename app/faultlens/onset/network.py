@@ -8,9 +8,9 @@ import scipy
 from msgspec import Meta, Struct
 
 from faultlens.arrays import Bools, Floats, Ints, require, require_floats, require_indices
-from faultlens.charts.baseline import Baseline
+from faultlens.baseline.baseline import Baseline
+from faultlens.baseline.rows import Subgroups
 from faultlens.charts.generalized_variance import covariances
-from faultlens.charts.rows import Subgroups
 from faultlens.errors import BadInputError
 
 MOST_VARIABLES = 40

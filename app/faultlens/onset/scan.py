@@ -5,13 +5,15 @@ and a few for all of them together. Phase I's own ranks turn each into a standar
 A step in any one signal, at any place, is then weighed by its Bayes factor.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from faultlens.arrays import Floats
-from faultlens.charts.rows import Rows
-from faultlens.onset.yardstick import Yardstick, blocks, normal_scores, signals_of
+from faultlens.arrays import Floats, Ints
+from faultlens.baseline.kernels import ram_terms
+from faultlens.baseline.rows import Rows
+from faultlens.charts.spread import scale_scores
+from faultlens.onset.reference import ReferenceDistribution, blocks, normal_scores, signals_of
 
 _STEP_SIZES = np.array([0.4, 0.9, 2.0])  # in sd of a signal, each give or take a third
 _RISING_SPREAD = 0.9  # the prior chance that a change in spread is a rise
@@ -56,7 +58,7 @@ def _jitter(scores: Floats) -> Floats:
     return np.asarray(np.maximum((np.diff(scores, axis=0) ** 2).mean(axis=0) / 2, 1))
 
 
-def scan(series: Rows, usual: Yardstick) -> Scan:
+def scan(series: Rows, usual: ReferenceDistribution) -> Scan:
     baseline, count, known = series.baseline, len(series.runs), usual.known
     signals = signals_of(series, usual.freedom, usual.leading)
     free, width = baseline.free, signals.shape[1]
@@ -99,3 +101,41 @@ def summarise(posterior: Floats) -> tuple[int, int, int]:
     """The median, which has the least absolute error, and a central 90% interval."""
     low, middle, high = np.searchsorted(np.cumsum(posterior), [0.04, 0.5, 0.96]).clip(0, len(posterior) - 1).tolist()
     return middle, low, high
+
+
+ChangeKind = Literal["mean", "variance"]
+
+
+_STRONG = 6.0  # in sd; beyond this the scan's ranks saturate, and cannot tell a shift from a stretch
+
+
+def nature_of_change(rows: Rows, start: int, found: Scan) -> tuple[ChangeKind, Ints]:
+    """Whether a shift or a stretch better explains the verdicts from `start`, and in which variables."""
+    baseline, free = rows.baseline, rows.baseline.free
+    after = np.flatnonzero(rows.scorable)[-max(int(rows.scorable[start:].sum()), 1) :]
+    points = rows.completed()
+    center = points[after].mean(axis=0)
+    centered = rows if rows.subgroups else rows._replace(deviations=points - center)
+    scores = np.nan_to_num(scale_scores(centered)[after])
+    # Each is measured against the scatter after the change, so that a wide spread does not pass for a shift.
+    stretch = np.abs(scores.sum(axis=0)) / np.sqrt(len(after) * np.maximum(scores.var(axis=0), 1))
+    error = np.sqrt(1 / len(after) + max(baseline.group_size, 1) / baseline.rows)
+    z, _, flagged = ram_terms(center[None] / error, baseline.whitening, baseline.precision, baseline.limits, True)
+    if baseline.serial:
+        # The mean of serial rows is hardly surer than one row, so only what stands out in one is named.
+        flagged = ram_terms(center[None], baseline.whitening, baseline.precision, baseline.limits, True)[2]
+    shift = np.abs(z[0]) / np.sqrt(np.maximum(baseline.z(points[after]).var(axis=0), 1))
+    plain = np.abs(center) / error / np.sqrt(np.maximum(points[after].var(axis=0), 1))
+
+    levels, spreads = found.by_signal[: free + 1], found.by_signal[free + 1 :]
+    if max(shift.max(), plain.max(), stretch.max()) > _STRONG:
+        is_shift = max(shift.max(), plain.max()) >= stretch.max()
+    else:
+        is_shift = levels.max() >= spreads.max() or (rows.subgroups is None and shift.max() > max(stretch.max(), 3))
+    if is_shift:
+        order = np.argsort(-shift, kind="stable")
+        return "mean", order[flagged[0][order]] if flagged.any() else order[:1]
+    if spreads[-1] > spreads[:-1].max() + 3:
+        return "variance", np.argsort(-stretch, kind="stable")[: max((stretch > 0.5 * stretch.max()).sum(), 1)]
+    order = np.argsort(-spreads[:-1], kind="stable")
+    return "variance", order[: 1 + (spreads[order[1:]] > max(3, 0.3 * spreads.max())).sum()]

@@ -6,10 +6,9 @@ from collections.abc import Callable
 import polars as pl
 
 from faultlens.errors import BadInputError
-from faultlens.tables.kinds import FrameTable
 from faultlens.tables.limits import check_shape
 from faultlens.tables.options import ReadOptions
-from faultlens.tables.table import Source, Table
+from faultlens.tables.table import FrameTable, Source, Table
 
 
 def _read(scan: Callable[[], pl.LazyFrame | pl.DataFrame], name: str, options: ReadOptions) -> Table:

@@ -8,10 +8,9 @@ from typing import Any
 import jiter
 
 from faultlens.errors import BadInputError
-from faultlens.tables.kinds import RowTable
 from faultlens.tables.limits import MAX_ROWS, check_shape, count_of
 from faultlens.tables.options import ReadOptions
-from faultlens.tables.table import Source, Table
+from faultlens.tables.table import RowTable, Source, Table
 
 _SHAPES = 'Send {"observations": [{...}]}, a list of objects, one object, or {"columns": [...], "data": [[...]]}.'
 

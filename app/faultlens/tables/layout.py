@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 from faultlens.errors import BadInputError, Notice
 from faultlens.tables.cells import as_text, is_blank, is_missing
-from faultlens.tables.kinds import RowTable
 from faultlens.tables.numbers import is_number
-from faultlens.tables.table import Source
+from faultlens.tables.table import RowTable, Source
 
 _UNIT = re.compile(
     r"""[\[(].*[\])] | .*[°%‰/²³µμΩ℃^].* | units? | deg.* | \w{0,2}(pa|bar|hz|wh|mol)[ag]? | [kmncdu]?[mgslvawnjkt][23]?

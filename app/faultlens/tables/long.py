@@ -9,10 +9,9 @@ from faultlens.arrays import Floats, Ints
 from faultlens.errors import BadInputError, quote, quote_all
 from faultlens.names import key
 from faultlens.tables.cells import as_text
-from faultlens.tables.kinds import FrameTable
 from faultlens.tables.limits import check_shape
 from faultlens.tables.roles import is_time_name, survey
-from faultlens.tables.table import Source, Table
+from faultlens.tables.table import FrameTable, Source, Table
 
 _TAG_NAMES = {"tag", "tagname", "tagpath", "tagid", "name", "variable", "sensor", "signal", "point", "item"}
 _VALUE_NAMES = {"value", "val", "reading", "wert"}

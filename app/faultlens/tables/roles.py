@@ -13,7 +13,7 @@ from faultlens.tables.numbers import is_number
 from faultlens.tables.table import SAMPLE_ROWS, Table
 from faultlens.tables.times import is_time
 
-Kind = Literal["empty", "number", "time", "identifier", "remark", "category"]
+ColumnKind = Literal["empty", "number", "time", "identifier", "remark", "category"]
 
 _ENOUGH_ROWS = 20_000
 _TIME_NAME = re.compile(r"(.*_)?(time_?stamp|date_?time|date|datum|zeitstempel|epoch)(_.*)?|time|zeit|ts|.*_at")
@@ -40,7 +40,7 @@ def is_time_name(name: str) -> bool:
     return bool(_TIME_NAME.fullmatch(key(name)))
 
 
-def survey(table: Table, name: str) -> Kind:
+def survey(table: Table, name: str) -> ColumnKind:
     """A column's kind. One that is partly numbers is a number column, so a stray word is reported."""
     position = table.positions((name,))[0]
     for step in (max(1, table.height // SAMPLE_ROWS), 1):

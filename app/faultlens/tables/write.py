@@ -14,15 +14,15 @@ from numpy.typing import NDArray
 from faultlens.arrays import Ints
 from faultlens.coded import Coded
 
-Kind = Literal["text", "code", "time", "flag", "count"]
-_TYPES: dict[Kind, Any] = {
+CellType = Literal["text", "code", "time", "flag", "count"]
+_TYPES: dict[CellType, Any] = {
     "text": pl.String,
     "code": pl.String,
     "time": pl.Datetime("us", "UTC"),
     "flag": pl.Boolean,
     "count": pl.Int64,
 }
-_Types = Mapping[Kind, Any]
+_Types = Mapping[CellType, Any]
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _FEWEST_ROWS_FOR_POLARS = 40  # below this, setting up its columns costs more than writing them
 
@@ -30,7 +30,7 @@ _FEWEST_ROWS_FOR_POLARS = 40  # below this, setting up its columns costs more th
 class Cells(NamedTuple):
     """A column that may hold nulls. A `code` is text with few distinct values."""
 
-    kind: Kind
+    kind: CellType
     coded: Coded[Any]
 
 

@@ -1,0 +1,106 @@
+"""Streams: a machine's feed, scored and stored."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import Query, Request, Response
+from pydantic import Field
+
+from faultlens import demo
+from faultlens.api import examples, metrics
+from faultlens.api.bodies import answer_format, idempotency_key, json_body, received, respond
+from faultlens.api.openapi import IDEMPOTENT, answers, takes_json, takes_table
+from faultlens.api.routing import as_json, caller_of, name_like, needs, new_router
+from faultlens.api.service import service_of, stored
+from faultlens.options import Options
+from faultlens.paging import Page, PageOptions, page_of
+from faultlens.runtime import stream_jobs
+from faultlens.streams import streams
+from faultlens.streams.options import HistoryOptions, SeriesOptions, StreamSettings, WriteOptions
+from faultlens.streams.records import Observation, Written
+from faultlens.streams.series import Series, read_series
+from faultlens.streams.streams import Stream
+from faultlens.tables.write import WRITERS
+
+router = new_router("Streams")
+StreamName = Annotated[str, name_like("line-1")]
+_SMALL_PAGE = 1000
+
+
+class StreamListOptions(PageOptions):
+    archived: bool = Field(False, description="List the archived streams instead.")
+
+
+@router.put("/streams/{name}", responses=answers(Stream), openapi_extra=takes_json(StreamSettings(model=demo.NAME)))
+@needs("operate")
+async def put_stream(request: Request, options: Annotated[Options, Query()], name: StreamName) -> Response:
+    """Create a stream, change it, or restore an archived one. It follows its model's active version."""
+    settings, caller = await json_body(request, StreamSettings), caller_of(request)
+    return as_json(await stored(request, streams.put_stream, name, settings, caller.name, caller.role == "admin"))
+
+
+@router.post(
+    "/streams/{name}/observations",
+    responses=answers(Written, files=WRITERS),
+    openapi_extra=takes_table(examples.NEW_ROWS, required=False) | IDEMPOTENT,
+)
+@needs("operate")
+async def write_observations(request: Request, options: Annotated[WriteOptions, Query()], name: StreamName) -> Response:
+    """Score rows and store them. The answer comes once rows, verdicts and alarm changes are on disk.
+
+    To retry safely, give the model an `id` column or send an `Idempotency-Key`.
+    """
+    service, media_type, key = service_of(request), answer_format(request), idempotency_key(request)
+    async with received(request) as body:
+        if body.is_small:
+            outcome = await service.group_commit.write(stream_jobs.write_of(name, body, options, key, media_type))
+            reply, model, counts = stream_jobs.write_reply(service.storage, outcome, media_type)
+        else:
+            reply, model, counts = await service.batches.run(
+                stream_jobs.run_write, service.storage, name, body, options, key, media_type
+            )
+    metrics.count_verdicts(model, counts)
+    return respond(reply.content, media_type, reply.headers)
+
+
+@router.get("/streams/{name}/observations", responses=answers(Page[Observation], files=WRITERS))
+@needs("read")
+async def list_observations(
+    request: Request, options: Annotated[HistoryOptions, Query()], name: StreamName
+) -> Response:
+    """Stored verdicts, each with its rows, version and limits. A flat answer has its cursor in `Next-Cursor`."""
+    service, media_type = service_of(request), answer_format(request)
+    run = asyncio.to_thread if options.limit <= _SMALL_PAGE else service.batches.run
+    reply = await run(stream_jobs.run_history, service.storage, name, options, media_type)
+    return respond(reply.content, media_type, reply.headers)
+
+
+@router.get("/streams/{name}/series", responses=answers(Series))
+@needs("read")
+async def read_stream_series(
+    request: Request, options: Annotated[SeriesOptions, Query()], name: StreamName
+) -> Response:
+    """The charts of any stretch, thinned for drawing. A point shows its worst verdict, so no signal is hidden."""
+    return as_json(await stored(request, read_series, name, options))
+
+
+@router.get("/streams", responses=answers(Page[Stream]))
+@needs("read")
+async def list_streams(request: Request, options: Annotated[StreamListOptions, Query()]) -> Response:
+    """By name."""
+    found = await stored(request, streams.list_streams, options.cursor or "", options.limit + 1, options.archived)
+    return as_json(page_of(found, options.limit, lambda stream: stream.name))
+
+
+@router.get("/streams/{name}", responses=answers(Stream))
+@needs("read")
+async def read_stream(request: Request, options: Annotated[Options, Query()], name: StreamName) -> Response:
+    """Its rows, when it was last seen, and its alarms."""
+    return as_json(await stored(request, streams.read_stream, name))
+
+
+@router.delete("/streams/{name}", status_code=204, responses=answers(None, 204))
+async def archive_stream(request: Request, options: Annotated[Options, Query()], name: StreamName) -> Response:
+    """Take a stream out of use. Its history stays readable, and PUT restores it."""
+    await stored(request, streams.archive_stream, name, caller_of(request).name)
+    return Response(status_code=204)

@@ -1,0 +1,1 @@
+"""What is expected of a row: the in-control mean, covariance and exact relations."""

@@ -1,0 +1,108 @@
+"""The in-control process: where each variable sits, how it varies, and what it is tied to."""
+
+from functools import cached_property
+
+import numpy as np
+from msgspec import Struct
+
+from faultlens.arrays import Floats, Ints, has_gaps, kernel, require, require_floats
+from faultlens.baseline.kernels import completed, t2_values
+
+# A tied variable's scale is set so that a break starts at this many units of it.
+BROKEN = 10.0
+
+
+class Baseline(Struct, frozen=True, dict=True):
+    """The first `free` variables vary and have a covariance. The rest are tied: constant, or
+    an exact linear function of the free ones."""
+
+    mean: Floats  # (variables,)
+    scale: Floats  # (variables,)
+    whitening: Floats  # (free, free), lower triangular: the inverse Cholesky factor of the correlation
+    relations: Floats  # (tied, free): a tied variable's change for one sd of each free one
+    limits: Floats  # (free + 1,): the T² limit for each number of variables present
+    rows: float  # the Phase-I rows, less what their gaps cost
+    freedom: float  # of the covariance: rows − 1, or rows − subgroups
+    shrunk: bool = False  # the rows were too few for the sample covariance
+    level_shares: tuple[Floats, ...] = ()  # for each category: its levels' shares, then a new level's
+    serial: bool = False  # each row resembles the last
+    drifting: tuple[int, ...] = ()  # variables charted as their change since the row before
+    group_size: int = 0  # the usual size of a subgroup; 0 for single rows
+
+    def __post_init__(self) -> None:
+        require(0 < self.free <= self.size and self.rows > 1 and self.freedom > 0, "baseline")
+        require(all(0 <= at < self.size for at in self.drifting) and self.serial >= bool(self.drifting), "drift")
+        require(0 <= self.group_size <= 10**7 and not (self.group_size and self.level_shares), "subgroups")
+        for shares in self.level_shares:
+            require_floats(shares, max(len(shares), 2), positive=True)
+        require_floats(self.mean, self.size)
+        require_floats(self.scale, self.size, positive=True)
+        require_floats(self.whitening, self.free, self.free)
+        require_floats(np.diag(self.whitening).copy(), self.free, positive=True)
+        require_floats(self.relations, self.size - self.free, self.free)
+        require_floats(self.limits, self.free + 1, positive=True)
+
+    @property
+    def size(self) -> int:
+        return len(self.mean)
+
+    @property
+    def free(self) -> int:
+        return len(self.whitening)
+
+    @cached_property
+    def precision(self) -> Floats:
+        return self.whitening.T @ self.whitening
+
+    @cached_property
+    def correlation(self) -> Floats:
+        lower = np.linalg.inv(self.whitening)
+        return np.asarray(lower @ lower.T)
+
+    @property
+    def memory_size(self) -> int:
+        """Whether a run has begun, then the last value of each drifting variable."""
+        return self.serial + len(self.drifting)
+
+    def t2(self, deviations: Floats) -> tuple[Floats, Ints]:
+        """Each row's T², and the number of variables it rests on."""
+        return t2_values(deviations, self.whitening, self.precision)
+
+    def completed(self, deviations: Floats) -> Floats:
+        """The free deviations, each gap filled with what the row's other values predict.
+
+        It may be `deviations` itself, so it is for reading only.
+        """
+        if self.free == self.size and not has_gaps(deviations):
+            return deviations
+        return completed(deviations, self.whitening, self.precision, self.correlation)
+
+    def z(self, deviations: Floats) -> Floats:
+        """RAM's signed terms of the free variables, for rows without gaps."""
+        return np.asarray(deviations[:, : self.free] @ self._to_z)
+
+    @cached_property
+    def _to_z(self) -> Floats:
+        return np.asarray(self.precision / np.sqrt(np.diag(self.precision)))
+
+    def deviations(self, values: Floats) -> Floats:
+        """Each value's distance from normal in sd; for a tied variable, from its relation, and 0 if that holds."""
+        return _deviations(values, self.mean, self.scale, self.relations)
+
+
+@kernel
+def _deviations(values: Floats, mean: Floats, scale: Floats, relations: Floats) -> Floats:
+    out = np.empty(values.shape)
+    free = relations.shape[1]
+    for row in range(len(values)):
+        for column in range(len(mean)):
+            change = values[row, column] - mean[column]
+            if column >= free:
+                for other in range(free):
+                    if relations[column - free, other] != 0:
+                        change -= relations[column - free, other] * out[row, other]
+                if abs(change) <= BROKEN * scale[column]:
+                    change = 0.0
+            change /= scale[column]
+            out[row, column] = np.sign(change) * 1e100 if abs(change) > 1e100 else change
+    return out

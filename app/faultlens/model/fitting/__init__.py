@@ -1,0 +1,1 @@
+"""From a Phase-I table to a model."""

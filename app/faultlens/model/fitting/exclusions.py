@@ -1,0 +1,88 @@
+"""Which Phase-I rows and subgroups a fit keeps."""
+
+import numpy as np
+
+from faultlens.arrays import Bools, Floats, Ints
+from faultlens.baseline.rows import Sample, group_sums
+from faultlens.diagnosis.labels import label_key
+from faultlens.errors import BadInputError, Notice, quote, quote_all
+from faultlens.model.binding import Binding, BoundRows
+from faultlens.model.fitting.columns import Columns
+from faultlens.model.machine_settings import departures
+from faultlens.model.options import FitOptions
+from faultlens.model.report import Setting
+from faultlens.tables.table import Table
+
+
+def excluded_rows(table: Table, options: FitOptions) -> tuple[int, ...]:
+    wanted = {text.strip() for text in options.exclude}
+    if wanted and options.id:
+        ids = table.texts(options.id)
+        if unknown := wanted - set(ids):
+            raise BadInputError(
+                f"`exclude` names {quote_all(sorted(unknown))}, which is no value of {quote(options.id)}."
+            )
+        return tuple(row for row, text in enumerate(ids) if text in wanted)
+    for text in sorted(wanted):
+        if not (text.isdecimal() and len(text) < 10 and int(text) < table.height):
+            raise BadInputError(
+                f"`exclude` names {quote(text)}, but the rows are numbered 0 to {table.height - 1}. "
+                "Repeat the option for each row, or add id=COLUMN to exclude by id."
+            )
+    return tuple(sorted({int(text) for text in wanted}))
+
+
+def _leave_out(kept: Bools, unfit: Bools, table: Table, code: str, why: str) -> list[Notice]:
+    rows = np.flatnonzero(kept & unfit)
+    kept[rows] = False
+    places = ", ".join(table.place(row).lower() for row in rows[:5]) + ", ..." * (len(rows) > 5)
+    return [Notice(code, f"Rows left out because {why}: {len(rows)} ({places}).")] if len(rows) else []
+
+
+def check_one_period(table: Table, kept: Bools) -> None:
+    labels = {label_key(text) for text, keep in zip(table.texts("label"), kept, strict=True) if text and keep}
+    if len(labels) > 1:
+        raise BadInputError(
+            f"The rows carry several labels ({quote_all(sorted(labels), 4)}), but Phase I must be one good "
+            "period. Post faults to `train`, or add ignore=label if all these rows are good."
+        )
+
+
+def drop_unfit_rows(
+    table: Table, kept: Bools, columns: Columns, settings: tuple[Setting, ...], logged: dict[str, Floats]
+) -> list[Notice]:
+    notices = []
+    if settings := tuple(setting for setting in settings if setting.name in logged):
+        signs = departures(np.column_stack([logged[setting.name] for setting in settings]), settings)
+        off_nominal = np.nansum(np.abs(signs), axis=1) > 0
+        notices += _leave_out(kept, off_nominal, table, "off_nominal_rows", "a setting is not nominal")
+    gaps = np.asarray(sum(np.isnan(values).astype(np.int16) for values in columns.numbers.values()))
+    return notices + _leave_out(kept, 2 * gaps > len(columns.numbers), table, "empty_rows", "most values are missing")
+
+
+def whole_subgroups(
+    table: Table, bound: BoundRows, binding: Binding, excluded: tuple[int, ...]
+) -> tuple[Ints, list[Notice]]:
+    """The subgroups to fit on. Excluding a subgroup's first row, as the review lists it, excludes all of it."""
+    sizes, firsts = bound.sample.sizes, bound.rows
+    assert sizes is not None
+    assert firsts is not None
+    usable = group_sums(1.0 * (2 * np.isnan(bound.sample.values).sum(axis=1) <= len(binding.numbers)), sizes)
+    short = (sizes < (binding.roles.subgroup_size or 2)) | (usable < 2)
+    places = ", ".join(table.place(row).lower() for row in firsts[short][:5])
+    notices = [Notice("incomplete_subgroups", f"Incomplete subgroups left out: {short.sum()} (from {places}).")] * bool(
+        short.any()
+    )
+    whole = np.flatnonzero(~short & ~np.isin(firsts, excluded))
+    if len(whole) < 2:
+        raise BadInputError(
+            f"Too few subgroups: {len(whole)} with at least two rows. Send 20 or more, or check the subgroup option."
+        )
+    return whole, notices
+
+
+def without_empty_rows(sample: Sample) -> Sample:
+    assert sample.sizes is not None
+    present = ~np.isnan(sample.values).all(axis=1)
+    sizes = group_sums(np.asarray(present, np.float64), sample.sizes).astype(np.int64)
+    return Sample(sample.values[present], sample.levels[present], sample.runs[present], sizes)

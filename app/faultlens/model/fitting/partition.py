@@ -1,0 +1,220 @@
+"""From the options of a fit to what they ask of the charts."""
+
+from contextlib import suppress
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import astuple, replace
+
+from faultlens.arrays import Bools, Floats, side_by_side
+from faultlens.baseline.baseline import Baseline
+from faultlens.baseline.rows import group_means
+from faultlens.charts.chart import ChartOptions
+from faultlens.charts.registry import CHARTS
+from faultlens.errors import BadInputError
+from faultlens.model.binding import Binding, BoundRows
+from faultlens.model.bundle import Bundle, LabelledRows, PhaseOneRows
+from faultlens.model.categories import Category
+from faultlens.model.fitting.columns import ROLE_COLUMNS, UNWANTED, Columns, choose_columns, numeric_columns, spelled
+from faultlens.model.fitting.exclusions import (
+    check_one_period,
+    drop_unfit_rows,
+    excluded_rows,
+    whole_subgroups,
+    without_empty_rows,
+)
+from faultlens.model.machine_settings import resolve_settings
+from faultlens.model.named_rows import NamedRows
+from faultlens.model.options import FitOptions, RoleOptions
+from faultlens.model.partition import Model
+from faultlens.model.report import ChartLimit, Ignored, Report, Setting, Variable
+from faultlens.names import key
+from faultlens.phase1.design import design
+from faultlens.phase1.review import Trace, fit_notices, review_rows
+from faultlens.tables.table import Table
+from faultlens.tables.times import date_order_of
+
+
+def _charts_with(option: str) -> set[str]:
+    return {name for name, chart in CHARTS.items() if option in chart.options}
+
+
+def chart_request(options: FitOptions) -> ChartOptions:
+    charts = tuple(dict.fromkeys(options.chart))
+    if "auto" in charts and len(charts) > 1:
+        raise BadInputError("chart=auto cannot be combined with other charts. Name all that you want, or none.")
+    if options.subgroup and options.subgroup_size:
+        raise BadInputError("`subgroup` and `subgroup_size` both mark subgroups. Give one.")
+    for given, option, needed in (
+        (options.components, "`components`", {"auto", *_charts_with("components")}),
+        (options.smoothing, "`smoothing`", {"auto", *_charts_with("smoothing")}),
+        (options.run_length, "`run_length`", _charts_with("run_length")),
+        (options.limit_method == "three_sigma", "limit_method=three_sigma", {"generalized_variance"}),
+    ):
+        if given and not needed & set(charts):
+            raise BadInputError(
+                f"{option} applies only with chart={' or '.join(sorted(needed - {'auto'}))}. Add that, or leave it out."
+            )
+    named = () if charts == ("auto",) else charts
+    return ChartOptions(
+        options.alpha,
+        named,
+        options.limit_method,
+        options.robust,
+        options.components,
+        options.smoothing,
+        options.run_length,
+    )
+
+
+KEPT_CELLS = 2_000_000  # of Phase I; storing more would hold up every other write
+_REFIT_OPTIONS = FitOptions.model_fields.keys() - {"activate", "ignore", "hold", "good"}
+
+
+class Fitted(NamedTuple):
+    bundle: Bundle
+    trace: Trace
+
+
+class Surveyed(NamedTuple):
+    columns: Columns
+    kept: Bools  # the rows that `exclude` leaves
+    settings: tuple[Setting, ...]
+    logged: dict[str, Floats]  # the settings' columns
+
+
+def _settings(table: Table, options: FitOptions, kept: Bools) -> tuple[tuple[Setting, ...], dict[str, Floats]]:
+    named = (*options.parameters, *(entry.rpartition(":")[0] for entry in options.nominal))
+    present = spelled(table, tuple(name for name in named if table.find(name)))
+    columns = {name: table.numbers((name,))[:, 0] for name in present}
+    return resolve_settings(options, (), {name: values[kept] for name, values in columns.items()}), columns
+
+
+def _rows_to_keep(table: Table, columns: Columns, logged: dict[str, Floats], options: FitOptions) -> PhaseOneRows:
+    # A later `train` may name an unwanted column as a setting, and needs its Phase-I value.
+    unwanted = numeric_columns(table, [column.name for column in columns.ignored if column.reason in UNWANTED])
+    texts = {name: table.texts(name) for role in ROLE_COLUMNS if (name := getattr(columns.roles, role))}
+    numbers, texts = columns.numbers | logged | unwanted, texts | columns.categories
+    most = max(KEPT_CELLS // (len(numbers) + len(texts)), 100 * (options.subgroup_size or 0), 2 * len(numbers))
+    rows = NamedRows.of(
+        {name: own[:most] for name, own in numbers.items()}, {name: tuple(own[:most]) for name, own in texts.items()}
+    )
+    return PhaseOneRows(rows, options.model_dump(mode="json", include=_REFIT_OPTIONS), table.height <= most)
+
+
+def lone_time_column(table: Table, columns: Columns) -> str | None:
+    """The column named as `time`, or else the only one that holds times."""
+    if columns.roles.time:
+        table.times(columns.roles.time)
+        return columns.roles.time
+    stamps = [column.name for column in columns.ignored if column.reason == "timestamp"]
+    with suppress(BadInputError):
+        if len(stamps) == 1 and table.times(stamps[0]):
+            return stamps[0]
+    return None
+
+
+def _bind(table: Table, columns: Columns, options: FitOptions, kept: Bools) -> Binding:
+    """Sorted, so that the order of a file's columns changes nothing."""
+    numbers, categories = (
+        sorted(names, key=lambda name: (key(name), name)) for names in (columns.numbers, columns.categories)
+    )
+    time = lone_time_column(table, columns)
+    order = options.date_order or (date_order_of(table.texts(time)) if time else None)
+    levels = (Category.of(name, list(compress(columns.categories[name], kept.tolist()))) for name in categories)
+    return Binding(tuple(numbers), tuple(levels), replace(columns.roles, time=time), order)
+
+
+def _steady_within_subgroups(bound: BoundRows, binding: Binding) -> list[str]:
+    """Columns that change only between subgroups, such as a lot's own figure, have no spread to chart against."""
+    values, sizes = bound.sample.values, bound.sample.sizes
+    if sizes is None or sizes.max() < 2:
+        return []
+    within = np.fmax.reduce(np.abs(values - np.repeat(group_means(values, sizes), sizes, axis=0)))
+    steady = within < 1e-9 * (np.fmax.reduce(values) - np.fmin.reduce(values))
+    return list(compress(binding.numbers, steady.tolist()))
+
+
+def _describe(names: tuple[str, ...], binding: Binding, baseline: Baseline) -> tuple[Variable, ...]:
+    described = {
+        name: Variable(name, "categorical", None, None, False, levels)
+        for name, levels in map(astuple, binding.categories)
+    }
+    for at, name in enumerate(binding.numbers):
+        sd = float(baseline.scale[at]) if at < baseline.free else None
+        described[name] = Variable(name, "numeric", float(baseline.mean[at]), sd, at in baseline.drifting, None)
+    return tuple(described[name] for name in names)
+
+
+def survey_columns(table: Table, options: FitOptions) -> Surveyed:
+    kept = np.ones(table.height, np.bool_)
+    kept[list(excluded_rows(table, options))] = False
+    if not kept.any():
+        raise BadInputError("`exclude` leaves no rows. Exclude fewer.")
+    if table.find("label") and not options.variables and "label" not in map(key, options.ignore):
+        check_one_period(table, kept)
+    settings, logged = _settings(table, options, kept)
+    return Surveyed(choose_columns(table, options, list(logged), kept), kept, settings, logged)
+
+
+def fit_baseline(table: Table, options: FitOptions) -> Fitted:
+    request, (columns, kept, settings, logged) = chart_request(options), survey_columns(table, options)
+    excluded = tuple(np.flatnonzero(~kept).tolist())
+    notices = [*table.source.notices, *drop_unfit_rows(table, kept, columns, settings, logged)]
+    if not kept.any():
+        raise BadInputError(f"No row is left to fit on. {notices[-1].detail}")
+    binding = _bind(table, columns, options, kept)
+    stored = _rows_to_keep(table, columns._replace(roles=binding.roles), logged, options)
+
+    grouped = bool(options.subgroup or options.subgroup_size)
+    values = side_by_side([columns.numbers[name] for name in binding.numbers])
+    columns.numbers.update(zip(binding.numbers, values.T, strict=True))  # frees the separate copies
+    if grouped:
+        # A row that is left out keeps its place, or every later subgroup would shift by one.
+        values[~kept], kept[:] = np.nan, True
+    bound = binding.read(table, RoleOptions(), True, kept=None if kept.all() else np.flatnonzero(kept), values=values)
+    sample, units, uneven = bound.sample, np.arange(len(bound.sample.runs)), False
+    if grouped:
+        if steady := _steady_within_subgroups(bound, binding):
+            return _fit_without(table, options, steady, "never varies within a subgroup", columns)
+        units, incomplete = whole_subgroups(table, bound, binding, excluded)
+        sizes = sample.take(units).sizes
+        uneven = sizes is not None and bool((sizes == sizes.max()).mean() < 0.9)
+        sample, notices = without_empty_rows(sample.take(units)), notices + incomplete
+
+    designed = design(sample, list(binding.numbers), [len(category.levels) for category in binding.categories], request)
+    baseline, charts = designed.phase1.rows.baseline, designed.charts
+    # A time that was only found, not named, is kept where the order of rows matters.
+    has_memory = baseline.serial or grouped or any(chart.memory_size for chart in charts)
+    roles = binding.roles if has_memory else columns.roles
+    binding = replace(binding, numbers=tuple(binding.numbers[at] for at in designed.order), roles=roles)
+    first_rows = units if bound.rows is None else bound.rows[units]
+    ids = bound.ids and [bound.ids[row] for row in first_rows.tolist()]
+    review, trace = review_rows(designed, first_rows, ids, excluded)
+    report = Report(
+        rows=len(sample.runs),
+        subgroups=len(units) if grouped else None,
+        alpha=options.alpha,
+        variables=_describe(columns.monitored, binding, baseline),
+        ignored=columns.ignored,
+        roles=roles,
+        settings=settings,
+        charts={chart.name: ChartLimit(chart.limit, chart.basis, chart.alpha, chart.lone_limit) for chart in charts},
+        choices=designed.choices,
+        phase1=review,
+        diagnoser=None,
+        network=None,
+        warnings=(*notices, *designed.notices, *fit_notices(designed.phase1, binding.numbers, review, options.alpha)),
+    )
+    model = Model(binding, baseline, charts, options.ram, report, uneven_subgroups=uneven)
+    return Fitted(Bundle(model, stored, LabelledRows()), trace)
+
+
+def _fit_without(table: Table, options: FitOptions, names: list[str], reason: str, columns: Columns) -> Fitted:
+    if set(names) >= set(columns.numbers):
+        raise BadInputError(f"Every column {reason}. Check the subgroup option, or leave it out.")
+    variables = tuple(name for name in columns.monitored if name not in names)
+    bundle, trace = fit_baseline(table, options.model_copy(update={"variables": variables}))
+    report = replace(bundle.model.report, ignored=(*columns.ignored, *(Ignored(name, reason) for name in names)))
+    return Fitted(replace(bundle, model=replace(bundle.model, report=report)), trace)

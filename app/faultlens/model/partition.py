@@ -1,0 +1,135 @@
+"""One baseline with its charts and its diagnoser."""
+
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from faultlens.arrays import Bools, Floats, require
+from faultlens.baseline.baseline import Baseline
+from faultlens.baseline.rows import Rows, Sample, make_rows
+from faultlens.charts.contributions import FlagRule, decompose
+from faultlens.charts.registry import NAMED_CHARTS, AnyChart
+from faultlens.diagnosis.diagnoser import Evidence
+from faultlens.diagnosis.registry import AnyDiagnoser
+from faultlens.errors import Notice
+from faultlens.model.binding import Binding, BoundRows
+from faultlens.model.options import RoleOptions
+from faultlens.model.report import Report
+from faultlens.model.verdicts.columns import Verdicts
+from faultlens.model.verdicts.nested import to_verdicts
+from faultlens.onset.network import Network
+from faultlens.tables.table import Table
+
+
+class Model(Struct, frozen=True, dict=True):
+    binding: Binding
+    baseline: Baseline
+    charts: tuple[AnyChart, ...]
+    flag_rule: FlagRule
+    report: Report
+    diagnoser: AnyDiagnoser | None = None
+    networks: tuple[Network, ...] = ()
+    uneven_subgroups: bool = False  # some in Phase I were larger than usual, or many smaller
+
+    def __post_init__(self) -> None:
+        baseline, roles = self.baseline, self.binding.roles
+        require(
+            len(set(self.variables)) == len(self.variables) and len(self.binding.numbers) == baseline.size, "variables"
+        )
+        require(sorted(self.variables) == sorted(variable.name for variable in self.report.variables), "variables")
+        require([len(levels) + 1 for levels in self._level_names] == list(map(len, baseline.level_shares)), "levels")
+        require(bool(roles.subgroup or roles.subgroup_size) == bool(baseline.group_size), "subgroups")
+        require(self.charts and list(self.report.charts) == [chart.name for chart in self.charts], "charts")
+        require(all(chart.for_subgroups if baseline.group_size else chart.for_rows for chart in self.charts), "charts")
+        require((self.diagnoser is None) == (self.report.diagnoser is None), "diagnoser")
+        for part in (*self.charts, self.diagnoser, *self.networks):
+            if part is not None:
+                part.check(baseline)
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        """The numbers in the baseline's order, then the categories."""
+        return (*self.binding.numbers, *(category.name for category in self.binding.categories))
+
+    @cached_property
+    def _level_names(self) -> tuple[tuple[str, ...], ...]:
+        return tuple(category.levels for category in self.binding.categories)
+
+    @cached_property
+    def _memory_slices(self) -> list[slice]:
+        """The baseline's part of a run's memory, then each chart's, then the diagnoser's."""
+        sizes = [part.memory_size if part else 0 for part in (self.baseline, *self.charts, self.diagnoser)]
+        return [slice(start, end) for start, end in pairwise(accumulate(sizes, initial=0))]
+
+    @property
+    def memory_size(self) -> int:
+        return int(self._memory_slices[-1].stop)
+
+    @property
+    def statistical_charts(self) -> list[AnyChart]:
+        """Without the guards that join by themselves."""
+        return [chart for chart in self.charts if chart.alpha and chart.name in NAMED_CHARTS]
+
+    @property
+    def date_order(self) -> str | None:
+        return self.binding.date_order
+
+    def with_warnings(self, *notices: Notice) -> "Model":
+        return replace(self, report=replace(self.report, warnings=(*self.report.warnings, *notices)))
+
+    def warm_up(self) -> None:
+        """Score far-off rows, so that the kernels are loaded before a caller waits for them."""
+        values = np.tile(self.baseline.mean + 1e3 * self.baseline.scale, (4, 1))
+        values[2:, 0] = np.nan
+        levels, sizes = (
+            np.zeros((4, len(self._level_names)), np.int64),
+            np.array([2, 2]) if self.baseline.group_size else None,
+        )
+        verdicts = self.judge(Sample(values, levels, np.zeros(4, np.int64), sizes))
+        verdicts.bound = BoundRows(
+            Sample.of(values), None, [None], [[None] * 4] * len(self._level_names), None, None, None
+        )
+        to_verdicts(verdicts, 1)
+
+    def read(self, table: Table, roles: RoleOptions) -> BoundRows:
+        return self.binding.read(table, roles, bool(self.memory_size or self.baseline.group_size))
+
+    def evidence(self, rows: Rows, signalled: Bools) -> Evidence:
+        deviations = rows.deviations
+        if rows.subgroups is not None:
+            # A fault moves the mean by the same amount, whatever the subgroup's size.
+            deviations = deviations * np.sqrt(self.baseline.group_size / np.maximum(rows.subgroups.sizes[:, None], 1))
+        return Evidence(
+            self.baseline, self.variables, self._level_names, rows.values, deviations, rows.levels, rows.runs, signalled
+        )
+
+    def judge(
+        self, sample: Sample, memory: Floats | None = None, explain_all: bool = False, only_d: bool = False
+    ) -> Verdicts:
+        """Updates `memory`, (runs, memory_size), in place. Without it, every run begins here."""
+        own, *slices = self._memory_slices
+        if memory is None:
+            memory = np.zeros((sample.runs.max() + 1, self.memory_size))
+        rows = make_rows(self.baseline, sample, memory[:, own])
+        scorable = rows.scorable
+        if rows.subgroups is not None and (size := self.binding.roles.subgroup_size) and sample.sizes is not None:
+            scorable &= sample.sizes >= size
+        readings = [chart.score(rows, memory[:, part]) for chart, part in zip(self.charts, slices, strict=False)]
+
+        signalled = readings[0].signals()
+        for reading in readings[1:]:
+            signalled |= reading.signals()
+        signalled &= scorable
+        explained = (scorable if explain_all else signalled).nonzero()[0]
+        contributions = decompose(rows, explained, self.flag_rule, only_d)
+        for chart, reading in zip(self.charts, readings, strict=True) if len(explained) else ():
+            chart.explain(rows, reading, explained, contributions)
+
+        diagnoses = None
+        if self.diagnoser is not None and (len(explained) or self.diagnoser.memory_size):
+            diagnoses = self.diagnoser.diagnose(self.evidence(rows, signalled), memory[:, slices[-1]])
+        charts = dict(zip(self.report.charts, readings, strict=True))
+        return Verdicts(self.variables, rows, sample.sizes, signalled, charts, explained, contributions, diagnoses)

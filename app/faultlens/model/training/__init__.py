@@ -1,0 +1,1 @@
+"""From labelled fault rows to a model that also diagnoses."""

@@ -1,0 +1,129 @@
+"""From stored fault rows to what a diagnoser may learn from, against the current baseline."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from faultlens.arrays import Bools, Floats
+from faultlens.baseline.rows import Sample
+from faultlens.diagnosis.diagnoser import Evidence, Examples
+from faultlens.diagnosis.labels import unify
+from faultlens.errors import Notice, quote_all
+from faultlens.model.categories import level_key
+from faultlens.model.named_rows import NamedRows
+from faultlens.model.partition import Model
+from faultlens.model.report import HeldBack
+from faultlens.model.training.labelled import Upload
+from faultlens.model.units import gather
+
+FEWEST_ROWS_A_LABEL = 3
+_SMALLEST_SHIFT = 2.0  # in sd: a label that seldom signals is still a fault if its mean moved this far
+
+
+class Prepared(NamedTuple):
+    examples: Examples | None
+    held_back: tuple[HeldBack, ...]
+    notices: tuple[Notice, ...]
+
+
+def _against_baseline(upload: Upload, model: Model, recipe: str | None) -> tuple[Floats, set[str], set[str]]:
+    """The upload's values, carried along where normal has moved since; which moved; which changed units."""
+    baseline, values = model.baseline, upload.rows.pick(model.binding.numbers)
+    (mean, sd), (mean_now, sd_now) = upload.normal.pick(model.binding.numbers), normal_level(model).values
+    moved = np.abs(mean_now - mean) > (1 + 4 * np.sqrt(2 / baseline.rows)) * np.fmax(sd, sd_now)
+    with np.errstate(all="ignore"):
+        rescaled = moved & (np.abs(np.log(sd / sd_now)) > np.log(1.7)) & (np.arange(len(sd)) < baseline.free)
+        rescaled &= np.abs(np.log(np.abs(mean / mean_now))) > np.log(1.5)
+    if None not in (upload.recipe, recipe) and level_key(upload.recipe) != level_key(recipe):
+        # Another recipe's rows: only their distance from its own normal carries over.
+        return np.where(np.isnan(mean + mean_now), values, values + mean_now - mean), set(), set()
+    values[:, moved] += (mean_now - mean)[moved]
+    values[:, rescaled] = np.nan
+    names = np.array(model.binding.numbers)
+    return values, set(names[moved & ~rescaled].tolist()), set(names[rescaled].tolist())
+
+
+def normal_level(model: Model) -> NamedRows:
+    """Each number's mean and sd. One that drifts has neither."""
+    level = np.array([model.baseline.mean, model.baseline.scale])
+    level[:, list(model.baseline.drifting)] = np.nan
+    return NamedRows(model.binding.numbers, level, {})
+
+
+def _sample(upload: Upload, values: Floats, model: Model) -> tuple[Sample, list[str]]:
+    """With each row's or subgroup's label."""
+    roles, count = model.binding.roles, len(values)
+    if model.baseline.group_size:
+        names = upload.rows.text(roles.subgroup)
+        grouped = gather(values, upload.runs, names, model.baseline.group_size)
+        return grouped.sample, [upload.labels[row] for row in grouped.firsts.tolist()]
+    codes = [category.codes(upload.rows.text(category.name) or [None] * count) for category in model.binding.categories]
+    return Sample(values, np.array(codes, np.int64).reshape(-1, count).T.copy(), upload.runs), list(upload.labels)
+
+
+def _fill_gaps(evidence: Evidence, rows: Bools) -> None:
+    """Each gap in these rows of one label becomes what the label's mean and the row's other values predict."""
+    baseline, free = evidence.baseline, evidence.baseline.free
+    values, deviations = evidence.values[rows], evidence.deviations[rows]
+    evidence.values[rows] = np.where(np.isnan(values), np.nanmean(values, axis=0), values)
+    center = np.ma.masked_invalid(deviations).mean(axis=0).filled(0)
+    filled = np.where(np.isnan(deviations), center, deviations)
+    filled[:, :free] = center[:free] + baseline.completed(deviations - center)
+    evidence.deviations[rows] = np.where(np.isnan(deviations), filled, deviations)
+
+
+def _objection(evidence: Evidence) -> str | None:
+    """Why one label's rows cannot be learned."""
+    baseline, count = evidence.baseline, len(evidence.runs)
+    if count < FEWEST_ROWS_A_LABEL:
+        unit = "subgroups" if baseline.group_size else "rows with most of their values"
+        return f"too few rows to learn from: at least {FEWEST_ROWS_A_LABEL} {unit} are needed"
+    if lacking := [evidence.variables[at] for at in np.flatnonzero(np.isnan(evidence.values).all(axis=0)).tolist()]:
+        return f"its rows have no usable values of {quote_all(lacking)}"
+    center = np.median(np.nan_to_num(evidence.deviations), axis=0, keepdims=True)
+    shift = baseline.t2(center)[0][0]
+    by_chance = baseline.limits[-1] * (1.6 / count + 1 / baseline.rows)
+    if 2 * evidence.signalled.sum() < count and shift < _SMALLEST_SHIFT**2 + by_chance:
+        return (
+            f"its rows are mostly in control ({count - evidence.signalled.sum()} of {count}); "
+            "if it marks good rows, name it with the `normal` option"
+        )
+    return None
+
+
+def prepare(model: Model, uploads: tuple[Upload, ...], recipe: str | None) -> Prepared:
+    """`model` has no diagnoser yet."""
+    parts, moved, rescaled = zip(*(_against_baseline(upload, model, recipe) for upload in uploads), strict=True)
+    notices = []
+    if names := sorted(set().union(*moved)):
+        detail = f"The normal level of {quote_all(names)} has moved since some faults were recorded."
+        notices.append(Notice("faults_shifted", f"{detail} Their effects were carried over to the new level."))
+    if names := sorted(set().union(*rescaled)):
+        detail = f"{quote_all(names)} seemed to be in other units when some faults were recorded."
+        notices.append(Notice("faults_in_other_units", f"{detail} Those values were not used."))
+
+    pieces, first_run = [], 0
+    written: list[str] = []
+    usable: list[bool] = []
+    for upload, values in zip(uploads, parts, strict=True):
+        sample, own = _sample(upload, values, model)
+        verdicts = model.judge(sample)
+        piece = model.evidence(verdicts.rows, verdicts.signals)
+        pieces.append(piece._replace(runs=piece.runs + first_run))
+        written, usable, first_run = written + own, [*usable, *verdicts.rows.scorable], pieces[-1].runs.max() + 1
+    evidence = Evidence(*pieces[0][:3], *map(np.concatenate, zip(*(piece[3:] for piece in pieces), strict=True)))
+    spelling = unify(Counter(written))
+    labels, classes = np.unique([spelling[label] for label in written], return_inverse=True)
+
+    held_back, learned = [], []
+    for place, label in enumerate(labels.tolist()):
+        rows = np.array(usable) & (classes == place)
+        if reason := _objection(evidence.take(rows)):
+            held_back.append(HeldBack(label, int((classes == place).sum()), reason))
+        else:
+            _fill_gaps(evidence, rows)
+            learned.append(place)
+    rows = np.array(usable) & np.isin(classes, learned)
+    examples = Examples(evidence.take(rows), tuple(labels[learned].tolist()), np.searchsorted(learned, classes[rows]))
+    return Prepared(examples if learned else None, tuple(held_back), tuple(notices))

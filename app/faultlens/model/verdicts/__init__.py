@@ -1,0 +1,1 @@
+"""Verdicts as columns, and the answers that are written from them."""

@@ -1,0 +1,152 @@
+"""Verdicts as columns in time order, before they are written in any format."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from faultlens.arrays import Bools, Floats, Ints, has_gaps, kernel, kernel_step, largest
+from faultlens.baseline.rows import Rows
+from faultlens.charts.chart import Reading
+from faultlens.charts.contributions import AS_MEASURED, HIGH, LOW, Contributions
+from faultlens.coded import Coded
+from faultlens.diagnosis.answers import Diagnosis
+from faultlens.model.binding import BoundRows
+
+Status = Literal["in_control", "not_scored", "out_of_control"]
+STATUSES: tuple[Status, ...] = ("in_control", "not_scored", "out_of_control")  # from best to worst
+IN_CONTROL, NOT_SCORED, OUT_OF_CONTROL = range(3)
+NAMED_VARIABLES = 3
+MARKS = 8
+
+
+class Ranking(NamedTuple):
+    """The explained rows' largest contributions, end to end."""
+
+    ends: Ints  # where each row's entries stop
+    variables: Ints
+    marks: Ints
+    numbers: Floats  # value, expected and d, a line each
+    flagged: Bools
+    moved: Ints  # for each row: how many variables are flagged, then the first few as place · MARKS + mark
+
+
+@dataclass
+class Verdicts:
+    variables: tuple[str, ...]
+    rows: Rows
+    sizes: Ints | None  # of the subgroups as they came
+    signals: Bools
+    charts: dict[str, Reading]
+    explained: Ints  # the rows that `blame` covers
+    contributions: Contributions
+    diagnoses: Coded[Diagnosis] | None  # of the rows that signal
+    bound: BoundRows | None = None
+
+    @cached_property
+    def status(self) -> Ints:
+        return np.where(self.rows.scorable, self.signals * OUT_OF_CONTROL, NOT_SCORED)
+
+    @cached_property
+    def signalled(self) -> Ints:
+        return self.signals.nonzero()[0]
+
+    def take(self, places: Ints) -> "Verdicts":
+        """Some of the verdicts, in any order."""
+        assert self.bound is not None
+        at = np.searchsorted(self.explained, places).clip(0, len(self.explained) - 1)
+        explained = self.explained[at] == places if len(self.explained) else np.zeros(len(places), np.bool_)
+        diagnosed = np.searchsorted(self.signalled, places[self.signals[places]])
+        names = self.bound.subgroup_names
+        return Verdicts(
+            self.variables,
+            self.rows.take(places),
+            None if self.sizes is None else self.sizes[places],
+            self.signals[places],
+            {
+                name: Reading._make(part if part is None else part[places] for part in own)
+                for name, own in self.charts.items()
+            },
+            explained.nonzero()[0],
+            Contributions._make(part[at[explained]] for part in self.contributions),
+            self.diagnoses and self.diagnoses.take(diagnosed),
+            replace(
+                self.bound,
+                rows=places if self.bound.rows is None else self.bound.rows[places],
+                subgroup_names=names and [names[place] for place in places.tolist()],
+            ),
+        )
+
+    def diagnosed(self) -> Iterator[tuple[int, Diagnosis]]:
+        """With each one's row."""
+        return zip(self.signalled.tolist(), self.diagnoses.cells() if self.diagnoses else (), strict=False)
+
+    def ranking(self, top: int) -> Ranking:
+        return Ranking(*_rank(self.rows.values, self.explained, *self.contributions[:4], top))
+
+    def level(self, row: int, variable: int) -> str | None:
+        """A category's cell as the caller wrote it."""
+        assert self.bound is not None
+        texts = self.bound.level_texts[variable - self.rows.baseline.size]
+        return texts[row if self.bound.rows is None else self.bound.rows[row]]
+
+    def missing(self) -> dict[int, list[str]]:
+        """The absent variables of each row that has any."""
+        if not (self.rows.levels.size or has_gaps(self.rows.values)) or (self.bound and self.bound.unseen_in):
+            return {}
+        gaps = np.isnan(self.rows.values)
+        if self.rows.levels.size:
+            gaps = np.concatenate([gaps, self.rows.levels < 0], axis=1)
+        rows, columns = gaps.nonzero()
+        cells = zip(rows.tolist(), columns.tolist(), strict=True)
+        return {row: [self.variables[at] for _, at in own] for row, own in groupby(cells, itemgetter(0))}
+
+
+def in_blocks(parts: Sequence[Verdicts], rows: int) -> Iterator[list[Verdicts]]:
+    """For so many of the table's `rows` at a time, so that an answer need not be held whole."""
+    if sum(len(part.signals) for part in parts) <= rows:
+        yield list(parts)
+        return
+    numbers = [part.bound.table_rows() // rows for part in parts if part.bound]
+    orders = [np.argsort(own, kind="stable") for own in numbers]
+    blocks = np.arange(max(own.max() for own in numbers) + 2)
+    starts = [np.searchsorted(own[order], blocks) for own, order in zip(numbers, orders, strict=True)]
+    for block in blocks[:-1]:
+        places = [order[own[block] : own[block + 1]] for order, own in zip(orders, starts, strict=True)]
+        if taken := [part.take(own) for part, own in zip(parts, places, strict=True) if len(own)]:
+            yield taken
+
+
+@kernel_step
+def _mark(given: int, value: float, expected: float) -> int:
+    return given if given != AS_MEASURED else HIGH if value > expected else LOW
+
+
+@kernel
+def _rank(
+    values: Floats, rows: Ints, d: Floats, expected: Floats, flagged: Bools, marks: Ints, top: int
+) -> tuple[Ints, Ints, Ints, Floats, Bools, Ints]:
+    top, numeric = min(top, d.shape[1]), values.shape[1]
+    ends, variables = np.empty(len(rows), np.int64), np.zeros(len(rows) * top, np.int64)
+    numbers, flags = np.zeros((3, len(variables))), np.zeros(len(variables), np.bool_)
+    resolved, moved = np.ones(len(variables), np.int64), np.zeros((len(rows), 1 + NAMED_VARIABLES), np.int64)
+    every, end = np.ones(d.shape[1], np.bool_), 0
+    for at, row in enumerate(rows):
+        start = end
+        ends[at] = end = start + largest(d[at], every, variables[start : start + top])
+        for entry in range(start, end):
+            column = variables[entry]
+            numbers[0, entry] = value = values[row, column] if column < numeric else np.nan
+            numbers[1, entry], numbers[2, entry] = expected[at, column], d[at, column]
+            flags[entry], resolved[entry] = flagged[at, column], _mark(marks[at, column], value, expected[at, column])
+        moved[at, 0] = flagged[at].sum()
+        named = moved[at, 1 : 1 + min(moved[at, 0], NAMED_VARIABLES)]
+        for place in range(largest(d[at], flagged[at], named)):
+            column = named[place]
+            value = values[row, column] if column < numeric else np.nan
+            named[place] = column * MARKS + _mark(marks[at, column], value, expected[at, column])
+    return ends, variables, resolved, numbers, flags, moved

@@ -1,0 +1,165 @@
+"""Verdicts as the nested JSON answer."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from functools import lru_cache
+from itertools import repeat
+from operator import attrgetter
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from msgspec import Meta, Raw, Struct
+from msgspec.json import encode
+from numpy.typing import NDArray
+
+from faultlens.charts.contributions import RARE_LEVEL
+from faultlens.coded import Coded
+from faultlens.diagnosis.answers import Diagnosis
+from faultlens.model.verdicts.columns import NOT_SCORED, STATUSES, Ranking, Status, Verdicts, in_blocks
+from faultlens.model.verdicts.summary import summaries
+
+_BLOCK_ROWS = 2500  # their objects and their text stay in the processor's cache
+Direction = Literal["high", "low"]
+ContributionKind = Literal["mean", "variance", "stuck", "category"]
+# By mark, in the order of charts.ram.
+_DIRECTIONS: tuple[Direction | None, ...] = (None, "high", "low", "high", "low", None, None, None)
+_KINDS: tuple[ContributionKind, ...] = ("mean", "mean", "mean", "variance", "variance", "stuck", "category", "category")
+
+
+def mark_of(kind: ContributionKind, direction: Direction | None) -> int:
+    return list(zip(_KINDS, _DIRECTIONS, strict=True)).index((kind, direction))
+
+
+class ChartValue(Struct, gc=False):
+    value: float | None
+    limit: float
+    signal: bool | None
+
+
+class Contribution(Struct, gc=False):
+    variable: str
+    value: Annotated[float | None, Meta(description="For a subgroup, its mean. Null for a category.")]
+    expected: Annotated[float | None, Meta(description="The value that the other variables predict.")]
+    d: Annotated[float, Meta(description="How much T² falls without this variable, or the like for another chart.")]
+    direction: Direction | None
+    flagged: bool
+    kind: Annotated[ContributionKind, Meta(description="What `direction` and `flagged` speak of.")]
+    level: Annotated[str | None, Meta(description="A category's value.")]
+
+
+class Verdict(Struct, gc=False):
+    row: Annotated[int, Meta(description="From 0. For a subgroup, its first row.")]
+    id: str | None
+    time: datetime | None
+    status: Annotated[Status, Meta(description="Only `in_control` means good.")]
+    summary: str
+    charts: dict[str, ChartValue]
+    contributions: Annotated[Sequence[Contribution], Meta(description="Largest d first.")]
+    diagnosis: Annotated[Diagnosis | None, Meta(description="Null when in control or untrained.")]
+    missing: Sequence[str]
+    subgroup: str | None
+    size: Annotated[int, Meta(description="How many rows the verdict covers.")]
+    recipe: Annotated[str | None, Meta(description="The value of the model's `by` column.")]
+
+
+class Scored(Struct, gc=False):
+    model: str
+    version: int
+    status: Annotated[Status, Meta(description="The worst of the verdicts.")]
+    verdicts: list[Verdict]
+
+
+@lru_cache(maxsize=256)
+def _named(names: tuple[str | None, ...]) -> NDArray[np.object_]:
+    return np.array(names, object)
+
+
+def _contributions(verdicts: Verdicts, ranking: Ranking, count: int) -> list[Sequence[Contribution]]:
+    entries = list(
+        map(
+            Contribution,
+            _named(verdicts.variables)[ranking.variables].tolist(),
+            *ranking.numbers.tolist(),
+            _named(_DIRECTIONS)[ranking.marks].tolist(),
+            ranking.flagged.tolist(),
+            _named(_KINDS)[ranking.marks].tolist(),
+            repeat(None),
+        )
+    )
+    ends, rows = ranking.ends.tolist(), verdicts.explained.tolist()
+    for entry in (ranking.marks >= RARE_LEVEL).nonzero()[0].tolist() if verdicts.rows.levels.size else ():
+        entries[entry].level = verdicts.level(rows[bisect_right(ends, entry)], ranking.variables[entry])
+    by_row: list[Sequence[Contribution]] = [()] * count
+    for row, start, end in zip(rows, [0, *ends], ends, strict=False):
+        by_row[row] = entries[start:end]
+    return by_row
+
+
+def _charts(verdicts: Verdicts, count: int) -> list[dict[str, ChartValue]]:
+    by_row: list[dict[str, ChartValue]] = [{} for _ in range(count)]
+    for name, reading in verdicts.charts.items():
+        found = map(ChartValue, reading.values.tolist(), reading.limits.tolist(), reading.signals().tolist())
+        for charts, value in zip(by_row, found, strict=True):
+            charts[name] = value
+    return by_row
+
+
+@lru_cache(maxsize=2048)
+def _as_json(diagnosis: Diagnosis) -> Raw:
+    return Raw(encode(diagnosis))
+
+
+def to_verdicts(verdicts: Verdicts, top: int, encoded: bool = False) -> list[Verdict]:
+    """With `encoded`, each diagnosis comes as JSON, made once for all the rows that share it."""
+    ranking, missing, status, bound = (
+        verdicts.ranking(top),
+        verdicts.missing(),
+        verdicts.status.tolist(),
+        verdicts.bound,
+    )
+    assert bound is not None
+    nothing: Any = repeat(None)
+    listed = list(
+        map(
+            Verdict,
+            range(len(status)) if bound.rows is None and bound.origin is None else bound.table_rows().tolist(),
+            bound.by_verdict(bound.ids) if bound.ids else nothing,
+            bound.by_verdict(bound.times) if bound.times else nothing,
+            map(STATUSES.__getitem__, status),
+            summaries(verdicts, ranking, missing).cells(),
+            _charts(verdicts, len(status)),
+            _contributions(verdicts, ranking, len(status)),
+            nothing,
+            repeat(()),
+            bound.subgroup_names or nothing,
+            repeat(1) if verdicts.sizes is None else verdicts.sizes.tolist(),
+            bound.by_verdict(bound.recipes) if bound.recipes else nothing,
+        )
+    )
+    if diagnoses := verdicts.diagnoses:
+        shared: Coded[Any] = Coded(list(map(_as_json, diagnoses.values)), diagnoses.codes) if encoded else diagnoses
+        for row, diagnosis in zip(verdicts.signalled.tolist(), shared.cells(), strict=True):
+            listed[row].diagnosis = diagnosis
+    for row, names in missing.items():
+        listed[row].missing = names
+    for verdict in listed if NOT_SCORED in status else ():
+        for chart in verdict.charts.values() if verdict.status == "not_scored" else ():
+            chart.value = chart.signal = None
+    return listed
+
+
+def in_table_order(parts: Sequence[Verdicts], top: int, encoded: bool = False) -> list[Verdict]:
+    listed = [verdict for part in parts for verdict in to_verdicts(part, top, encoded)]
+    listed.sort(key=attrgetter("row"))
+    return listed
+
+
+def to_json(parts: Sequence[Verdicts], model: str, version: int, top: int) -> Iterator[bytes | memoryview]:
+    """The answer in pieces."""
+    worst = STATUSES[max(part.status.max() for part in parts)]
+    yield encode(Scored(model, version, worst, []))[:-2]  # up to the list's opening bracket
+    for number, block in enumerate(in_blocks(parts, _BLOCK_ROWS)):
+        yield b"," * bool(number)
+        yield memoryview(encode(in_table_order(block, top, encoded=True)))[1:-1]
+    yield b"]}"

@@ -1,0 +1,137 @@
+"""A verdict in a sentence or two, for an operator's screen."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from faultlens.arrays import Bools, Ints, kernel
+from faultlens.charts.contributions import HIGH, LOW, NARROWER, NEW_LEVEL, RARE_LEVEL, STUCK, WIDER
+from faultlens.coded import Coded, distinct_rows
+from faultlens.diagnosis.answers import Diagnosis
+from faultlens.errors import quote
+from faultlens.model.verdicts.columns import MARKS, NAMED_VARIABLES, Ranking, Verdicts
+
+_IN_CONTROL = "In control."
+_VERBS = {
+    HIGH: ("is high", "are high"),
+    LOW: ("is low", "are low"),
+    WIDER: ("varies more than usual", "vary more than usual"),
+    NARROWER: ("varies less than usual", "vary less than usual"),
+    STUCK: ("is stuck at one value", "are stuck at one value"),
+}
+_LEVEL_VERBS = {RARE_LEVEL: "is {}, which is rare", NEW_LEVEL: "is {}, which Phase I never had"}
+
+
+def _words(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def _listed(items: list[str]) -> str:
+    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"
+
+
+def movement(named: tuple[tuple[str, int, str | None], ...], flagged: int) -> str:
+    """`named` holds the leading flagged variables, each with its mark and, for a category, its level."""
+    if not named:
+        return "Out of control, though no single measurement stands out."
+    by_verb: dict[tuple[str, str], list[str]] = {}
+    for name, mark, level in named:
+        by_verb.setdefault(_VERBS.get(mark) or (_LEVEL_VERBS[mark].format(quote(level)),) * 2, []).append(_words(name))
+    clauses = [f"{_listed(names)} {verbs[len(names) > 1]}" for verbs, names in by_verb.items()]
+    if flagged > len(named):
+        clauses.append(f"{flagged - len(named)} more moved")
+    sentence = "; ".join(clauses) + "."
+    first = sentence.split()[0].rstrip(",")
+    # A name such as pH or x1 keeps its spelling.
+    return sentence[0].upper() + sentence[1:] if first.isalpha() and first.islower() and first[1:] else sentence
+
+
+@lru_cache(maxsize=4096)
+def suspects(diagnosis: Diagnosis) -> str:
+    if diagnosis.probability is None:
+        return "The fault is unlike any that the model was trained on."
+    by_state: dict[str | None, list[str]] = {}
+    for suspect in diagnosis.suspects:
+        by_state.setdefault(suspect.state, []).append(_words(suspect.parameter))
+    clauses = [
+        _listed(names) + ("" if state is None else f" too {state}" if state in ("high", "low") else f" {_words(state)}")
+        for state, names in by_state.items()
+    ]
+    percent = min(round(100 * diagnosis.probability), 99)  # a statistical diagnosis is never certain
+    return f"Suspect{'s' * (len(diagnosis.suspects) > 1)}: {', '.join(clauses)} ({percent}%)."
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - NAMED_VARIABLES} more" if len(names) > NAMED_VARIABLES else ""
+    return ", ".join(map(_words, names[:NAMED_VARIABLES])) + more
+
+
+def _why_not_scored(verdicts: Verdicts, row: int, missing: list[str]) -> str:
+    if (bound := verdicts.bound) and bound.unseen_in and bound.recipes:
+        recipe = bound.recipes[row if bound.rows is None else bound.rows[row]]
+        cause = "is empty" if recipe is None else f"is {quote(recipe)}, which has no baseline"
+        return f"Not scored: {_words(bound.unseen_in)} {cause}."
+    if verdicts.sizes is not None and not missing:
+        assert verdicts.rows.subgroups is not None
+        usable, usual = verdicts.rows.subgroups.sizes[row], verdicts.rows.baseline.group_size
+        return f"Not scored: the subgroup is incomplete, with {usable} of {usual} rows."
+    if missing:
+        return f"Not scored: too many values are missing ({_some(missing)})."
+    return "Not scored: every variable drifts, and is judged against the row before. Send consecutive rows."
+
+
+@lru_cache(maxsize=4096)
+def _coded_movement(variables: tuple[str, ...], levels: tuple[str | None, ...], flagged: int, *codes: int) -> str:
+    """From a line of `Ranking.moved`. `levels` are those of the categories among them."""
+    remaining, marked = iter(levels), [divmod(code, MARKS) for code in codes if code]
+    return movement(
+        tuple((variables[at], mark, next(remaining) if mark in _LEVEL_VERBS else None) for at, mark in marked), flagged
+    )
+
+
+def summaries(verdicts: Verdicts, ranking: Ranking, missing: dict[int, list[str]]) -> Coded[str]:
+    """Rows that moved alike and have one diagnosis share their text."""
+    diagnoses, diagnosed = verdicts.diagnoses or ((), verdicts.explained[:0])
+    is_particular = ~verdicts.rows.scorable
+    is_particular[list(missing)] = True
+    keys = _text_keys(
+        verdicts.signals, verdicts.explained, ranking.moved, diagnosed, is_particular, verdicts.rows.baseline.size
+    )
+    firsts, codes = distinct_rows(keys)
+    endings = [f" {suspects(diagnosis)}" for diagnosis in diagnoses] or [""]
+    texts, variables = [], verdicts.variables
+    for row, (signal, diagnosis, particular, *moved) in zip(firsts.tolist(), keys[firsts].tolist(), strict=True):
+        text = _IN_CONTROL
+        if signal:
+            levels = (
+                tuple(verdicts.level(row, code // MARKS) for code in moved[1:] if code % MARKS in _LEVEL_VERBS)
+                if particular
+                else ()
+            )
+            text = _coded_movement(variables, levels, *moved) + endings[diagnosis]
+        if particular and not verdicts.rows.scorable[row]:
+            text = _why_not_scored(verdicts, row, missing.get(row, []))
+        elif row in missing:
+            text += f" Missing: {_some(missing[row])}."
+        texts.append(text)
+    return Coded(texts, codes)
+
+
+@kernel
+def _text_keys(
+    signals: Bools, explained: Ints, moved: Ints, diagnosed: Ints, is_particular: Bools, numeric: int
+) -> Ints:
+    """All that a row's text depends on: it signals, its diagnosis, it is like no other, and `moved`."""
+    keys, signal = np.zeros((len(signals), 3 + moved.shape[1]), np.int64), 0
+    for at, row in enumerate(explained):
+        if signals[row]:
+            keys[row, 0], keys[row, 1] = 1, diagnosed[signal] if len(diagnosed) else 0
+            signal += 1
+            for place in range(moved.shape[1]):
+                keys[row, 3 + place] = moved[at, place]
+                if place and moved[at, place] // MARKS >= numeric:  # the text names a category's level
+                    keys[row, 2] = 1 + row
+    for row in range(len(signals)):
+        if is_particular[row]:
+            keys[row, 2] = 1 + row
+    return keys

@@ -1,1 +1,0 @@
-"""Streams, alarms and webhooks."""

@@ -1,0 +1,1 @@
+"""From the rows of a good period to a baseline and its charts: assumption checks, outliers, limits and the review."""

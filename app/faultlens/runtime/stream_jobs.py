@@ -1,0 +1,66 @@
+"""A stream's answers as bytes. Large ones are made in a pool process."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Raw
+from msgspec.json import encode
+
+from faultlens.errors import FaultlensError
+from faultlens.model.verdicts.answer import StatusCounts
+from faultlens.paging import Page
+from faultlens.runtime.spool import Body, spooled
+from faultlens.storage import Storage
+from faultlens.streams.history import read_page, stored_to_flat, with_values
+from faultlens.streams.options import HistoryOptions, WriteOptions
+from faultlens.streams.records import observations_from
+from faultlens.streams.rows import check_write_size
+from faultlens.streams.series import versions_used
+from faultlens.streams.writing import Outcome, Write, write_all
+from faultlens.tables.limits import MAX_COLUMNS
+from faultlens.tables.write import WRITERS
+
+
+class Reply(NamedTuple):
+    content: bytes | Path
+    headers: dict[str, str]
+
+
+def write_of(name: str, body: Body, options: WriteOptions, key: str, media_type: str) -> Write:
+    if media_type in WRITERS:  # a flat answer has every d
+        options = options.model_copy(update={"explain": "all", "top": MAX_COLUMNS})
+    if options.close and body.is_empty:
+        return Write(name, None, options, key)
+    check_write_size(table := body.table(options))
+    return Write(name, table, options, key)
+
+
+def write_reply(storage: Storage, outcome: Outcome, media_type: str) -> tuple[Reply, str, StatusCounts]:
+    """With the model, and its new verdicts' counts."""
+    answer, headers = outcome.answer, {"Repeated-Rows": str(outcome.repeated_rows)}
+    if media_type not in WRITERS:
+        return Reply(encode(answer), headers), answer.model, outcome.stored
+    flat = stored_to_flat(answer.verdicts, [storage.cache.load(answer.model, answer.version).report])
+    return Reply(b"".join(WRITERS[media_type]([flat])), headers), answer.model, outcome.stored
+
+
+def run_write(
+    storage: Storage, name: str, body: Body, options: WriteOptions, key: str, media_type: str
+) -> tuple[Reply, str, StatusCounts]:
+    (outcome,) = write_all(storage, [write_of(name, body, options, key, media_type)])
+    if isinstance(outcome, FaultlensError):
+        raise outcome
+    reply, model, counts = write_reply(storage, outcome, media_type)
+    assert isinstance(reply.content, bytes)
+    return reply._replace(content=spooled([reply.content])), model, counts
+
+
+def run_history(storage: Storage, name: str, options: HistoryOptions, media_type: str) -> Reply:
+    contents, cursor = read_page(storage, name, options)
+    if media_type not in WRITERS:
+        return Reply(spooled([encode(Page(list(map(Raw, contents)), cursor))]), {})
+    # Every version's columns, so that the pages of one download line up.
+    reports = [storage.models.describe_any(*own) for own in versions_used(storage, name)]
+    observations = observations_from(contents)
+    flat = with_values(stored_to_flat(observations, reports, received_at="time", run="text"), observations, reports)
+    return Reply(spooled(WRITERS[media_type]([flat])), {"Next-Cursor": cursor} if cursor else {})

@@ -1,0 +1,1 @@
+"""A machine's feed: its rows are scored, stored and read back."""

@@ -1,0 +1,101 @@
+"""Stored verdicts as a flat table: the columns of a `score` answer, then the stream's own."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from faultlens.alarms.alarms import read_alarm
+from faultlens.baseline.rows import group_means
+from faultlens.coded import Coded
+from faultlens.errors import NotFoundError, quote
+from faultlens.model.report import Report
+from faultlens.model.verdicts.columns import STATUSES
+from faultlens.model.verdicts.flat import KINDS, column_names
+from faultlens.storage import Storage
+from faultlens.store import history, streams
+from faultlens.store.clock import to_stamp
+from faultlens.store.history import Selection
+from faultlens.streams.options import HistoryOptions, Stretch
+from faultlens.streams.records import Observation, StreamVerdict, observations_from
+from faultlens.streams.rows import numbers_in
+from faultlens.tables.write import Cells, CellType, Flat
+
+_OWN: dict[str, CellType] = {"sequence": "count", "version": "count", "late": "flag", "alarm": "count"}
+
+
+def _line(verdict: StreamVerdict) -> dict[str, Any]:
+    line = {name: getattr(verdict, name) for name in verdict.__struct_fields__}
+    for name, chart in verdict.charts.items():
+        line[name], line[f"{name}_limit"] = chart.value, chart.limit
+    line |= {f"d_{entry.variable}": entry.d for entry in verdict.contributions}
+    line |= {name: getattr(verdict.diagnosis, name, None) for name in ("known", "label", "probability")}
+    return line | {"missing": "; ".join(verdict.missing) or None}
+
+
+def with_values(flat: Flat, observations: Sequence[Observation], reports: Sequence[Report]) -> Flat:
+    """Adds each monitored number as it was measured; for a subgroup, its mean."""
+    cells = [row for own in observations for row in own.rows]
+    sizes = np.array([len(own.rows) for own in observations], np.int64)
+    names = dict.fromkeys(own.name for report in reports for own in report.variables if own.kind == "numeric")
+    return flat | {f"value_{name}": group_means(np.array(numbers_in(cells, name), float), sizes) for name in names}
+
+
+def stored_to_flat(verdicts: Sequence[StreamVerdict], reports: Sequence[Report], **more: CellType) -> Flat:
+    """`reports` are those of the versions that may appear, and `more` names further fields."""
+    lines, kinds, flat = list(map(_line, verdicts)), KINDS | _OWN | more, Flat()
+    for name in (*column_names(reports, summary=True), *_OWN, *more):
+        cells = [line.get(name) for line in lines]
+        flat[name] = (
+            Cells(kinds[name], Coded.of(cells))
+            if name in kinds
+            else np.array(cells, int if name in ("row", "size") else float)
+        )
+    return flat
+
+
+_AT_ONCE = 10_000
+
+
+class StoredPage(NamedTuple):
+    contents: list[bytes]  # each an Observation as JSON
+    next: str | None
+
+
+def selection_of(stretch: Stretch) -> Selection:
+    since, until = (to_stamp(time) if time else None for time in (stretch.since, stretch.until))
+    return Selection(since, until, stretch.start, stretch.end)
+
+
+def read_page(storage: Storage, name: str, options: HistoryOptions) -> StoredPage:
+    selection = selection_of(options)._replace(status=options.status and STATUSES.index(options.status))
+    if options.alarm is not None:
+        alarm = read_alarm(storage, options.alarm)
+        if alarm.stream != name:
+            raise NotFoundError(f"Alarm {alarm.id} belongs to the stream {quote(alarm.stream)}. Ask there.")
+        start, end = max(options.start or 0, alarm.first_sequence), alarm.last_sequence + 1
+        selection = selection._replace(
+            start=start, end=end if options.end is None else min(options.end, end), alarm=alarm.id
+        )
+    time, _, sequence = (options.cursor or "").partition("_")
+    after = (int(time), int(sequence)) if options.cursor else None
+    by_time, backwards = options.order.endswith("time"), options.order.startswith("-")
+    with storage.transaction() as connection:
+        stream = streams.existing(connection, name)
+        rows = history.page(connection, stream.id, selection, options.limit + 1, by_time, backwards, after)
+    last = rows[options.limit - 1] if len(rows) > options.limit else None
+    return StoredPage([row[2] for row in rows[: options.limit]], last and f"{last[0]}_{last[1]}")
+
+
+def observations_in(storage: Storage, name: str, selection: Selection) -> Iterator[Observation]:
+    """In time order."""
+    after = None
+    while True:
+        with storage.transaction() as connection:
+            rows = history.page(
+                connection, streams.existing(connection, name).id, selection, _AT_ONCE, True, False, after
+            )
+        yield from observations_from(row[2] for row in rows)
+        if len(rows) < _AT_ONCE:
+            return
+        after = rows[-1][:2]

@@ -1,0 +1,99 @@
+"""What a model can learn from its streams: faults from resolved alarms, and normal running from history."""
+
+from itertools import islice
+
+from msgspec.structs import asdict, replace
+
+from faultlens.alarms.alarm import Alarm
+from faultlens.alarms.alarms import list_alarms
+from faultlens.errors import BadInputError, ConflictError, quote
+from faultlens.model.options import FitOptions, RoleOptions
+from faultlens.model.recipes import model_for
+from faultlens.model.training.labelled import Upload
+from faultlens.model.training.train import Recorded
+from faultlens.model.training.uploads import upload_of
+from faultlens.names import key
+from faultlens.storage import Storage
+from faultlens.store.history import Selection
+from faultlens.streams.history import observations_in, selection_of
+from faultlens.streams.options import RefitOptions
+from faultlens.streams.records import Cells, Observation
+from faultlens.streams.rows import RUN, SUBGROUP, whole_table
+from faultlens.streams.streams import read_stream
+from faultlens.tables.limits import check_shape
+from faultlens.tables.table import Source, Table
+
+MOST_SIGNALS_AN_ALARM = 1000
+_METHOD_OPTIONS = ("alpha", "chart", "limit_method", "robust", "components", "smoothing", "run_length", "ram")
+
+
+def _uploads(storage: Storage, alarm: Alarm, cause: str) -> list[Upload]:
+    """Its signals from the onset on: one just before it may have been chance."""
+    start = max(alarm.first_sequence, alarm.onset.interval[0] if alarm.onset else 0)
+    stored = observations_in(storage, alarm.stream, Selection(start=start, end=alarm.last_sequence + 1, alarm=alarm.id))
+    by_baseline: dict[tuple[int, str | None], list[Observation]] = {}
+    # Older rows that were sent during the episode are no part of its fault.
+    for signal in islice(
+        (own for own in stored if not own.late or own.moment >= alarm.opened_at), MOST_SIGNALS_AN_ALARM
+    ):
+        by_baseline.setdefault((signal.version, signal.recipe), []).append(signal)
+    uploads = []
+    for (version, recipe), signals in by_baseline.items():
+        # The version that judged them knows what was normal then.
+        model = model_for(storage.cache.load(alarm.model, version), recipe)
+        rows = [(cells, signal) for signal in signals for cells in signal.rows]
+        extra = {RUN: [own.run or "" for _, own in rows], SUBGROUP: [str(own.sequence) for _, own in rows]}
+        table = whole_table([cells for cells, _ in rows], Source(), extra)
+        upload = upload_of(model, table, [cause] * len(rows), RoleOptions(run=RUN, subgroup=SUBGROUP), (RUN, SUBGROUP))
+        uploads.append(replace(upload, recipe=recipe))
+    return uploads
+
+
+def recorded_faults(storage: Storage, model: str) -> Recorded:
+    """An alarm whose rows have expired is absent, so that what was learned from it stays."""
+    recorded = {}
+    for alarm in reversed(list_alarms(storage, None, "resolved", model, None, None)):
+        name = f"{alarm.stream} {alarm.id} {alarm.opened_at.isoformat()}"  # unique on other services too
+        if alarm.false_alarm or alarm.cause is None:
+            recorded[name] = list[Upload]()
+        elif uploads := _uploads(storage, alarm, alarm.cause):
+            recorded[name] = [replace(upload, alarm=name) for upload in uploads]
+    return recorded
+
+
+def _inherited(storage: Storage, stream: str, table: Table, given: RefitOptions) -> FitOptions:
+    own = read_stream(storage, stream)
+    if own.version is None:
+        raise ConflictError(f"The stream's model {quote(own.model)} has no active version. Promote one.")
+    report, phase1 = (
+        storage.cache.load(own.model, own.version).report,
+        storage.models.load_phase_one(own.model, own.version),
+    )
+    stated = given.model_dump(include=given.model_fields_set & FitOptions.model_fields.keys())
+    earlier = (phase1[0] if isinstance(phase1, tuple) else phase1).options
+    options = {name: earlier[name] for name in _METHOD_OPTIONS if name == "alpha" or "chart" not in stated}
+    options |= {
+        role: name for role, name in asdict(report.roles).items() if not isinstance(name, str) or table.find(name)
+    }
+    if stated.keys() & {"subgroup", "subgroup_size"}:
+        options |= {"subgroup": None, "subgroup_size": None}
+    options["parameters"] = [setting.name for setting in report.settings if table.find(setting.name)]
+    unwanted = set(map(key, (*given.ignore, *given.parameters, given.by or "")))
+    variables = [own for own in report.variables if key(own.name) not in unwanted and table.find(own.name)]
+    if "variables" not in stated:
+        options["variables"] = [own.name for own in variables]
+        options["categorical"] = [own.name for own in variables if own.kind == "categorical"]
+    return FitOptions(**options | stated)
+
+
+def history_to_fit(storage: Storage, stream: str, given: RefitOptions) -> tuple[Table, FitOptions]:
+    rows: list[Cells] = []
+    for observation in observations_in(storage, stream, selection_of(given)):
+        rows += observation.rows
+        check_shape(len(rows), len(rows[-1]))
+    if not rows:
+        raise BadInputError(
+            f"The stream {quote(stream)} has no rows in that stretch. Check since, until, start and end."
+        )
+    table = whole_table(rows, Source(given))
+    return table, _inherited(storage, stream, table, given)

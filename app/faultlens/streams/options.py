@@ -1,0 +1,75 @@
+"""The options and bodies of the stateful routes. The descriptions are the API's documentation."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from faultlens.model.options import Explaining, FitOptions, RoleOptions, TrainOptions
+from faultlens.model.verdicts.columns import Status
+from faultlens.options import Name, Options
+from faultlens.tables.options import ReadOptions
+
+MOST_ON_A_PAGE = 100_000
+Number = Annotated[int, Field(ge=0, le=2**62)]
+Time = Annotated[datetime, AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))]
+
+
+class WriteOptions(ReadOptions, RoleOptions, Explaining):
+    close: bool = Field(False, description="Judge every subgroup that waits, after these rows. The body may be empty.")
+
+
+class Span(Options):
+    start: Number | None = Field(None, description="From this `sequence` on.")
+    end: Number | None = Field(None, description="Before this `sequence`.")
+
+
+class Stretch(Span):
+    since: Time | None = Field(None, description="From this time on. In a query, write + as %2B.")
+    until: Time | None = Field(None, description="Before this time.")
+
+
+class HistoryOptions(Stretch):
+    status: Status | None = None
+    alarm: Number | None = Field(None, description="Only the signals of this alarm.")
+    order: Literal["time", "-time", "sequence", "-sequence"] = Field("time", description="`-` puts the newest first.")
+    limit: int = Field(100, ge=1, le=MOST_ON_A_PAGE, description="The most items on a page.")
+    cursor: str | None = Field(
+        None, pattern=r"^-?[0-9]{1,18}_[0-9]{1,18}$", description="The `next` of the page before."
+    )
+
+
+class SeriesOptions(Span):
+    points: int = Field(1500, ge=10, le=10_000, description="About the most points wanted.")
+
+
+class _FromStream(Options):
+    from_stream: Name | None = Field(
+        None,
+        description="Fit on this stream's stored rows, with no body. `since`, `until`, `start` and `end` pick the "
+        "stretch. Options left out are those of the stream's model.",
+    )
+
+
+class RefitOptions(Stretch, _FromStream, FitOptions):
+    @model_validator(mode="after")
+    def _stretch_needs_a_stream(self) -> Self:
+        if self.from_stream is None and (given := self.model_fields_set & Stretch.model_fields.keys()):
+            raise ValueError(f"{min(given)} picks rows of a stream. Add from_stream=NAME, or leave it out")
+        return self
+
+
+class RetrainOptions(TrainOptions):
+    from_alarms: bool = Field(
+        False, description="Add the rows of this model's resolved alarms, labelled with their causes. Needs no body."
+    )
+
+
+class StreamSettings(Options):
+    """A field that is left out keeps its value."""
+
+    model: Name
+    description: str | None = Field(None, max_length=1000, pattern=r"^[^\x00]*$")
+    retention_days: float | None = Field(
+        None, gt=0, le=36_500, strict=True, description="Delete rows this long after they arrived. Null keeps them all."
+    )

@@ -1,0 +1,77 @@
+"""A stretch of a stream, thinned for drawing. The cost hardly depends on its length."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct, json
+
+from faultlens.alarms.options import AlarmState
+from faultlens.storage import Storage
+from faultlens.store import alarms, history, streams
+from faultlens.streams.ledger import progress_of
+from faultlens.streams.options import SeriesOptions
+from faultlens.streams.points import STEPS, Point, merged, point_of
+from faultlens.streams.records import observations_from
+
+MOST_ALARMS = 100
+_decode_point = json.Decoder(Point).decode
+
+
+class VersionChange(Struct):
+    sequence: int
+    model: str
+    version: int
+
+
+class OnsetMark(Struct):
+    index: int
+    interval: list[int]
+
+
+class AlarmMark(Struct):
+    id: int
+    state: AlarmState
+    first_sequence: int
+    last_sequence: int
+    signals: int
+    onset: OnsetMark | None
+
+
+class _Kept(Struct):
+    alarm: AlarmMark
+
+
+class Series(Struct):
+    start: int
+    end: int
+    step: Annotated[int, Meta(description="The verdicts that a point stands for.")]
+    points: list[Point]
+    versions: Annotated[list[VersionChange], Meta(description="The one in force at `start`, then each change.")]
+    alarms: Annotated[list[AlarmMark], Meta(description="The 100 with most signals.")]
+
+
+def read_series(storage: Storage, name: str, options: SeriesOptions) -> Series:
+    with storage.transaction() as connection:
+        stream = streams.existing(connection, name)
+        progress, oldest = progress_of(stream), history.first_sequence(connection, stream.id)
+        end = progress.verdicts if options.end is None else min(options.end, progress.verdicts)
+        start = min(max(options.start or 0, end if oldest is None else oldest), end)
+        step = next((step for step in (1, *STEPS) if end - start <= step * options.points), STEPS[-1])
+        if step == 1:
+            points = list(map(point_of, observations_from(history.between(connection, stream.id, start, end))))
+        else:
+            finished = progress.verdicts - progress.verdicts % step
+            stored = history.points_between(connection, stream.id, step, start - start % step, min(end, finished))
+            points = list(map(_decode_point, stored))
+            if end > finished and (last := merged(reversed(progress.unfinished[: STEPS.index(step) + 1]))):
+                points.append(last)
+        versions = [VersionChange(*change) for change in history.versions_between(connection, stream.id, start, end)]
+        marks = [
+            json.decode(own, type=_Kept).alarm for own in alarms.largest(connection, stream.id, start, end, MOST_ALARMS)
+        ]
+    return Series(start, end, step, points, versions, sorted(marks, key=lambda mark: mark.id))
+
+
+def versions_used(storage: Storage, name: str) -> list[tuple[str, int]]:
+    with storage.transaction() as connection:
+        changes = history.versions_between(connection, streams.existing(connection, name).id, 0, 2**62)
+    return list(dict.fromkeys(change[1:] for change in changes))

@@ -1,0 +1,143 @@
+"""A write: rows, verdicts, chart memory and alarm changes are stored together or not at all."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec import json
+from msgspec.structs import astuple
+
+from faultlens.alarms.episodes import Episodes
+from faultlens.errors import ConflictError, FaultlensError, quote
+from faultlens.model.verdicts.columns import NOT_SCORED, STATUSES, Status
+from faultlens.storage import Storage
+from faultlens.store import streams
+from faultlens.store.pending import Pending
+from faultlens.store.receipts import Receipt, check_fingerprint
+from faultlens.streams.ledger import Ledger
+from faultlens.streams.options import WriteOptions
+from faultlens.streams.points import carry, point_of
+from faultlens.streams.records import Observation, Row, StreamVerdict, Written
+from faultlens.streams.retries import RequestAnswer, RowAnswer, Sorted, request_claim, sort_out
+from faultlens.streams.rows import read_rows
+from faultlens.streams.scoring import judge_rows
+from faultlens.tables.table import Table
+
+_ANSWERED_FIELDS = len(StreamVerdict.__struct_fields__)
+
+
+class Write(NamedTuple):
+    stream: str
+    table: Table | None  # None only closes subgroups
+    options: WriteOptions
+    key: str | None = None  # the Idempotency-Key
+
+
+class Outcome(NamedTuple):
+    answer: Written
+    repeated_rows: int
+    stored: Counter[Status]  # the new verdicts
+
+
+class _Feed:
+    def __init__(self, storage: Storage, pending: Pending, name: str) -> None:
+        stream = streams.existing(pending.connection, name, locked=True)
+        if stream.archived:
+            raise ConflictError(f"The stream {quote(name)} is archived. Restore it with PUT /v1/streams/{name}.")
+        if stream.version is None:
+            raise ConflictError(f"The stream's model {quote(stream.model)} has no active version. Promote one.")
+        self._version, self._model = stream.version, storage.cache.load(stream.model, stream.version)
+        self._ledger = Ledger(pending, stream)
+        self._episodes = Episodes(self._ledger, storage.cache)
+
+    def write(self, write: Write) -> Outcome | FaultlensError:
+        ledger, (_, table, options, key) = self._ledger, write
+        try:
+            claim = request_claim(key, table, options) if key else None
+            if claim and (receipt := ledger.receipts([claim.key]).get(claim.key)):
+                check_fingerprint(claim, receipt.fingerprint)
+                first = json.decode(receipt.content, type=RequestAnswer)
+                return Outcome(self._written(first, {}, options.top), table.height if table else 0, Counter())
+            found = sort_out(ledger, table, self._model.report.roles, options)
+            rows = read_rows(self._model, table, options) if table and found.new else []
+        except FaultlensError as refusal:  # nothing has changed yet, so the other writes can go on
+            return refusal
+        observations = self._store([rows[place] for place in found.new], found, options)
+        answer = self._answer(found, observations)
+        if claim:
+            ledger.add_receipt(Receipt(*claim, json.encode(answer)))
+        by_sequence = {own.sequence: own for own in observations.values()}
+        stored = Counter(own.status for own in by_sequence.values())
+        return Outcome(self._written(answer, by_sequence, options.top), len(found.repeated), stored)
+
+    def _store(self, rows: list[Row], found: Sorted, options: WriteOptions) -> dict[tuple[int, int], Observation]:
+        """The new verdicts by their row in the request, and their sequence."""
+        ledger, progress = self._ledger, self._ledger.progress
+        first_row, start = progress.rows, progress.verdicts
+        observations = {}
+        for observation, members in judge_rows(ledger, self._model, self._version, rows, options):
+            self._episodes.observe(observation)
+            ledger.add_observation(observation)
+            for point in carry(progress.unfinished, point_of(observation)):
+                ledger.add("points", step=point.count, sequence=point.sequence, content=json.encode(point))
+            place = members[0].place if members[0].number >= first_row else -1
+            observations[place, observation.sequence] = observation
+
+        own = {} if self._model.report.subgroups else dict(observations.keys())
+        for row in rows:
+            if claim := found.claims.get(row.place):
+                span = (own[row.place], own[row.place] + 1) if own else (start, progress.verdicts)
+                found.known[claim.key] = receipt = Receipt(*claim, json.encode(RowAnswer(self._version, *span)))
+                ledger.add_receipt(receipt)
+        return observations
+
+    def _answer(self, found: Sorted, new: dict[tuple[int, int], Observation]) -> RequestAnswer:
+        """A subgroup that began in an earlier write is listed at row 0."""
+        pairs, model, version = set(new), self._ledger.stream.model, self._version
+        spans = set[tuple[int, int]]()
+        for place in found.repeated:
+            first = json.decode(found.known[found.claims[place].key].content, type=RowAnswer)
+            version = version if found.new else first.version
+            if self._model.report.subgroups:
+                spans.add((first.start, first.end))
+            elif first.start < first.end:
+                pairs.add((place, first.start))
+        if sequences := {number for span in spans for number in range(*span)} - {pair[1] for pair in pairs}:
+            places = {text: place for place, text in reversed(list(enumerate(found.ids))) if text}
+            pairs |= {(places.get(own.id or "", -1), at) for at, own in self._ledger.numbered(sequences).items()}
+        return RequestAnswer(model, version, [(max(place, 0), sequence) for place, sequence in sorted(pairs)])
+
+    def _written(self, answer: RequestAnswer, known: dict[int, Observation], top: int) -> Written:
+        if unread := {sequence for _, sequence in answer.verdicts} - known.keys():
+            known = known | self._ledger.numbered(unread)
+        verdicts, model = [], answer.model
+        for place, sequence in answer.verdicts:
+            if observation := known.get(sequence):  # unless it has expired
+                verdict = StreamVerdict(*astuple(observation)[:_ANSWERED_FIELDS])
+                verdict.row, verdict.contributions = place, verdict.contributions[:top]
+                verdicts.append(verdict)
+                model = observation.model if observation.version == answer.version else model
+        status = STATUSES[max((STATUSES.index(verdict.status) for verdict in verdicts), default=NOT_SCORED)]
+        return Written(model, answer.version, status, verdicts)
+
+    def save(self) -> None:
+        self._episodes.save()
+        self._ledger.save()
+
+
+def write_all(storage: Storage, writes: Sequence[Write]) -> list[Outcome | FaultlensError]:
+    """In one transaction, and each stream's in their order. A write that is refused does not stop the others."""
+    outcomes: dict[int, Outcome | FaultlensError] = {}
+    with storage.transaction(writes=True) as connection:
+        pending = Pending(connection)
+        for name in sorted({write.stream for write in writes}):
+            own = [at for at, write in enumerate(writes) if write.stream == name]
+            try:
+                feed = _Feed(storage, pending, name)
+            except FaultlensError as refusal:
+                outcomes |= dict.fromkeys(own, refusal)
+            else:
+                outcomes |= {at: feed.write(writes[at]) for at in own}
+                feed.save()
+        pending.flush()
+    return [outcomes[at] for at in range(len(writes))]
