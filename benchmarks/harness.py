@@ -12,74 +12,61 @@ from pathlib import Path
 
 import httpx
 import msgspec
-import polars as pl
 
-from faultlens.model import evaluate, onset, scoring
-from faultlens.model.fitting import fit as recipe_fit
-from faultlens.model.options import EvaluateOptions, FitOptions, OnsetOptions, ScoreOptions, TrainOptions
-from faultlens.model.training import train
-from faultlens.model.verdicts import nested as answer
-from faultlens.tables.read import read_table
-from faultlens.tables.table import FrameTable, Source
+import faultlens
+from faultlens.model.options import ScoreOptions
+from faultlens.model.scoring import score
+from faultlens.model.verdicts.nested import to_json
+from faultlens.tables.read import to_table
 
 ROOT = Path(__file__).resolve().parent.parent
 # Outside data and reference values; they are not part of the repository.
 SHARED = Path(os.environ.get("FAULTLENS_SHARED", ROOT.parent / "shared"))
 
 
+def _given(rows):
+    """Tests write small files as text, which the API would take for a path."""
+    return rows.encode() if isinstance(rows, str) else rows
+
+
 def table(rows, options):
-    if isinstance(rows, pl.DataFrame):
-        return FrameTable(tuple(rows.columns), rows, Source(options))
-    content = rows.read_bytes() if isinstance(rows, Path) else rows.encode() if isinstance(rows, str) else rows
-    return read_table(content, "", options)
+    return to_table(_given(rows), options)
 
 
 def fitted(rows, **options):
-    options = FitOptions(**options)
-    return recipe_fit.fit(table(rows, options), options)[0]
+    return faultlens.fit(_given(rows), **options)
 
 
-def trained(bundle, rows, **options):
-    options = TrainOptions(**options)
-    return train.train(bundle, None if rows is None else table(rows, options), options)
+def trained(model, rows, **options):
+    return model.train(_given(rows), **options)
 
 
-def evaluated(bundle, rows, **options):
-    options = EvaluateOptions(**options)
-    return evaluate.evaluate(bundle.model, table(rows, options), options, "model", 1)
+def evaluated(model, rows, **options):
+    return model.evaluate(_given(rows), **options)
 
 
-def dated(bundle, rows, **options):
-    options = OnsetOptions(**options)
-
-    def yardstick_of(recipe):
-        part = bundle.by_recipe()[recipe]
-        return onset.yardstick_for(part.model, part.phase1)
-
-    return onset.find_onset(bundle.model, yardstick_of, table(rows, options), options, "model", 1).onset
+def dated(model, rows, **options):
+    return model.onset(_given(rows), **options).onset
 
 
-def scored_by_recipe(bundle, rows, state=None, **options):
-    """The verdicts as columns, and the state after them."""
+def _parts(model, rows, **options):
     options = ScoreOptions(**options)
-    return scoring.score(bundle.model, table(rows, options), state or {}, options, options.explain == "all")
+    return score(model.bind(table(rows, options), options), None, options.explain == "all")[0]
 
 
-def scored(bundle, rows, state=None, **options):
-    (columns,), state = scored_by_recipe(bundle, rows, state, **options)
-    return columns, state
+def scored(model, rows, **options):
+    """The verdicts of a model of one partition, as columns."""
+    (columns,) = _parts(model, rows, **options)
+    return columns
 
 
-def as_json(*parts, top=10):
-    return msgspec.json.decode(b"".join(answer.to_json(parts, "model", 1, top)))["verdicts"]
+def verdicts(model, rows, top=10, **options):
+    """As the JSON answer has them."""
+    return msgspec.json.decode(b"".join(to_json(_parts(model, rows, **options), "model", 1, top)))["verdicts"]
 
 
-def verdicts(bundle, rows, top=10, **options):
-    return as_json(*scored_by_recipe(bundle, rows, **options)[0], top=top)
-
-
-def signal_rate(bundle, rows, **options):
-    columns = scored(bundle, rows, **options)[0]
+def signal_rate(model, rows, **options):
+    columns = scored(model, rows, **options)
     return len(columns.signalled) / len(columns.status)
 
 

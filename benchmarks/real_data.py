@@ -25,10 +25,10 @@ def detection(name, **options):
 
 
 def diagnosis(name, method="auto", faults=None, **options):
-    bundle = trained(
+    model = trained(
         fitted(read(name, "normal"), **options), read(name, "faults") if faults is None else faults, method=method
     )
-    return bundle, evaluated(bundle, read(name, "test"))
+    return model, evaluated(model, read(name, "test"))
 
 
 def te_rates(signals, test):
@@ -44,15 +44,15 @@ def te_rates(signals, test):
 
 def in_table_order(columns):
     signals = columns.signals.copy()
-    if columns.bound.rows is not None:
-        signals[columns.bound.rows] = columns.signals
+    if columns.bound.first_rows is not None:
+        signals[columns.bound.first_rows] = columns.signals
     return signals
 
 
 def te_detection(normal=None, test=None, **options):
     test = read("tennessee-eastman", "test") if test is None else test
-    bundle = fitted(read("tennessee-eastman", "normal") if normal is None else normal, **TE_FIT | options)
-    return te_rates(in_table_order(scored(bundle, test)[0]), test)
+    model = fitted(read("tennessee-eastman", "normal") if normal is None else normal, **TE_FIT | options)
+    return te_rates(in_table_order(scored(model, test)), test)
 
 
 def te_trained(method="auto", without=None):
@@ -71,7 +71,7 @@ def f1_and_false_alarms(signals, runs):
 
 def skab(runs=None, **options):
     runs = runs or skab_runs()
-    bundles = (fitted(run[:400], ignore=["anomaly", "changepoint"], **options) for run in runs)
+    models = (fitted(run[:400], ignore=["anomaly", "changepoint"], **options) for run in runs)
     return f1_and_false_alarms(
-        [in_table_order(scored(bundle, run[400:])[0]) for bundle, run in zip(bundles, runs, strict=True)], runs
+        [in_table_order(scored(model, run[400:])) for model, run in zip(models, runs, strict=True)], runs
     )

@@ -101,7 +101,7 @@ def skab():
 
 def diagnosis():
     def line(name, results):
-        (bundle, figures), (_, cascade) = results
+        (model, figures), (_, cascade) = results
         found = figures.diagnosis
         shares = (
             figures.detection.detection_rate,
@@ -110,7 +110,7 @@ def diagnosis():
             found.mean_probability,
             cascade.diagnosis.accuracy,
         )
-        return name, f"`{bundle.model.report.diagnoser.method}`", *map(percent, shares)
+        return name, f"`{model.report.diagnoser.method}`", *map(percent, shares)
 
     for title, name, options in (
         ("Melt spinning (simulated)", "melt-spinning", {}),
@@ -119,8 +119,8 @@ def diagnosis():
         ("Hydraulic rig", "hydraulic", {}),
     ):
         yield line(title, [real_data.diagnosis(name, method, **options) for method in ("auto", "cascade")])
-    bundles, test = map(real_data.te_trained, ("auto", "cascade")), read("tennessee-eastman", "test")
-    yield line("Tennessee Eastman", [(bundle, evaluated(bundle, test, **TE_LABELS)) for bundle in bundles])
+    models, test = map(real_data.te_trained, ("auto", "cascade")), read("tennessee-eastman", "test")
+    yield line("Tennessee Eastman", [(model, evaluated(model, test, **TE_LABELS)) for model in models])
 
 
 def untrained():

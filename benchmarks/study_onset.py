@@ -4,7 +4,7 @@ import numpy as np
 import ruptures
 from msgspec.structs import replace
 
-from faultlens.model.training.networks import phase_one_rows
+from faultlens.model.onset import phase_one_rows
 from faultlens.onset.network import binomial_start, consult, fit_networks
 from faultlens.onset.scan import summarise
 from harness import dated, fitted, scored
@@ -15,8 +15,8 @@ START, RUNS, FITS, LONGEST = 200, 200, 10, 800
 THETAS = 1.1, 1.2, 1.3, 1.4
 
 
-def first_signal(bundle, rows):
-    later = scored(bundle, rows)[0].signals[START:]
+def first_signal(model, rows):
+    later = scored(model, rows).signals[START:]
     return START + (int(later.argmax()) if later.any() else len(later) - 1)
 
 
@@ -29,15 +29,20 @@ def trials(shape, theta):
             fitted(normal, subgroup_size=12),
             fitted(normal, subgroup_size=12, chart=["generalized_variance"]),
         )
-        model, shifted = default.model, scored(default, stretched(random, 667, 0, theta, shape))[0].rows.subgroups
-        phase1 = phase_one_rows(model, default.phase1).subgroups
-        networks = [fit_networks(model.baseline, model.variables, phase1, shifted, level) for level in (0.05, 1)]
+        partition, shifted = (
+            default.partitions[0],
+            scored(default, stretched(random, 667, 0, theta, shape)).rows.subgroups,
+        )
+        phase1 = phase_one_rows(partition, default.rows.phase1[0]).subgroups
+        networks = [
+            fit_networks(partition.baseline, partition.variables, phase1, shifted, level) for level in (0.05, 1)
+        ]
         for _ in range(RUNS // FITS):
             rows = stretched(random, LONGEST, START, theta, shape)
             end = first_signal(published, rows)
             series = rows[: 12 * (end + 1)]
             groups, onset = (
-                scored(default, series)[0].rows.subgroups,
+                scored(default, series).rows.subgroups,
                 dated(replace(default, model=published.model), series),
             )
             (network, log_odds, posterior), (plain, plain_odds, _) = (consult(own, groups) for own in networks)
@@ -66,16 +71,16 @@ def errors(shape, methods=None):
 def detection():
     for name, options in (("Default", {}), ("Exact \\|S\\|", {"chart": ["generalized_variance"]})):
         random = np.random.default_rng(301)
-        bundles = [fitted(stretched(random, 500, 0, 1), subgroup_size=12, **options) for _ in range(2 * FITS)]
-        quiet = [scored(bundle, stretched(random, 5000, 0, 1))[0].signals for bundle in bundles]
+        models = [fitted(stretched(random, 500, 0, 1), subgroup_size=12, **options) for _ in range(2 * FITS)]
+        quiet = [scored(model, stretched(random, 5000, 0, 1)).signals for model in models]
         run_length = (
             5000 * len(quiet) / sum(np.count_nonzero(np.diff(signals, prepend=False) & signals) for signals in quiet)
         )
         cells = []
         for theta in THETAS:
             delays, named = [], []
-            for bundle in bundles * 10:
-                columns = scored(bundle, stretched(random, 1500 if options else 600, 50, theta))[0]
+            for model in models * 10:
+                columns = scored(model, stretched(random, 1500 if options else 600, 50, theta))
                 later = np.flatnonzero(columns.signalled >= 50)
                 delays.append(columns.signalled[later[0]] - 49 if len(later) else len(columns.signals) - 50)
                 named += [columns.variables[columns.contributions.d[later[0]].argmax()] == "x1"] if len(later) else []
@@ -87,10 +92,10 @@ def single_rows():
     random = np.random.default_rng(302)
     for name, shift in (("One of 5 variables", np.eye(5)[0]), ("All 5", np.ones(5))):
         ours, theirs = [], []
-        for bundle in [fitted(frame(correlated(random, 500, 5))) for _ in range(FITS)] * (RUNS // FITS):
+        for model in [fitted(frame(correlated(random, 500, 5))) for _ in range(FITS)] * (RUNS // FITS):
             values, start = correlated(random, 200, 5), random.integers(50, 160)
             values[start:] += shift
-            onset = dated(bundle, frame(values))
+            onset = dated(model, frame(values))
             ours.append(abs((onset.index if onset else 200) - start))
             theirs.append(abs(ruptures.Dynp("l2", jump=1).fit(values).predict(1)[0] - start))
         yield name, f"{np.mean(ours):.2f}", f"{np.mean(theirs):.2f}"
@@ -99,12 +104,10 @@ def single_rows():
 def unchanged():
     random = np.random.default_rng(303)
     for shape in ("normal", "t5", "skewed"):
-        bundles = [fitted(stretched(random, 500, 0, 1, shape), subgroup_size=12) for _ in range(2 * FITS)]
+        models = [fitted(stretched(random, 500, 0, 1, shape), subgroup_size=12) for _ in range(2 * FITS)]
         yield (
             shape,
-            percent(
-                np.mean([dated(bundle, stretched(random, 300, 0, 1, shape)) is not None for bundle in bundles * 20])
-            ),
+            percent(np.mean([dated(model, stretched(random, 300, 0, 1, shape)) is not None for model in models * 20])),
         )
 
 

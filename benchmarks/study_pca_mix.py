@@ -19,7 +19,7 @@ def run_lengths():
         for chart, options in CHARTS.items():
             random, rates = np.random.default_rng(200), []
             for _ in range(FITS):
-                bundle = fitted(mixed(random, 1000, shares, count, correlation), alpha=ALPHA, **options)
+                model = fitted(mixed(random, 1000, shares, count, correlation), alpha=ALPHA, **options)
                 rows = (
                     mixed(
                         random,
@@ -31,7 +31,7 @@ def run_lengths():
                     )
                     for shift, step in [(0, 0), *SHIFTS]
                 )
-                rates.append([signal_rate(bundle, part) for part in rows])
+                rates.append([signal_rate(model, part) for part in rows])
             low, high = 1 / np.quantile(np.array(rates)[:, 0], [0.9, 0.1]).clip(1 / 20_000)
             usual, *shifted = 1 / np.mean(rates, axis=0)
             yield (
@@ -51,9 +51,7 @@ def hit_rates(shares):
                 for _ in range(10):
                     bad = random.permutation(1000) < share * 1000
                     rows = mixed(random, 1000, LEVEL_SHARES["uneven"], attributes, correlation, 3 * bad[:, None])
-                    listed = [
-                        outlier.row for outlier in fitted(rows, alpha=ALPHA, **options).model.report.phase1.outliers
-                    ]
+                    listed = [outlier.row for outlier in fitted(rows, alpha=ALPHA, **options).report.phase1.outliers]
                     hits.append((np.isin(np.arange(1000), listed) == bad).mean())
                 cells.append(f"{np.mean(hits):.3f}")
             yield f"{attributes} attributes, r = {correlation}", chart, *cells

@@ -55,8 +55,8 @@ def recovery():
         for _ in range(FITS):
             values = autoregressive(random, 400, 5, coefficient)
             values[100:200, 0] += 5
-            bundle = fitted(frame(autoregressive(random, 1000, 5, coefficient)), alpha=0.01)
-            waits.append(scored(bundle, frame(values))[0].signals[200:].argmin())
+            model = fitted(frame(autoregressive(random, 1000, 5, coefficient)), alpha=0.01)
+            waits.append(scored(model, frame(values)).signals[200:].argmin())
         yield f"AR(1), {coefficient}", f"{np.median(waits):.0f}"
 
 

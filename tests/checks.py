@@ -61,12 +61,12 @@ def assert_same(actual, expected, tolerance=1e-9):
         assert actual == expected
 
 
-def warnings_of(bundle):
-    return {notice.code: notice.detail for notice in bundle.model.report.warnings}
+def warnings_of(model):
+    return {notice.code: notice.detail for notice in model.report.warnings}
 
 
-def variables_of(bundle):
-    return [variable.name for variable in bundle.model.report.variables]
+def variables_of(model):
+    return [variable.name for variable in model.report.variables]
 
 
 def flagged(verdict):

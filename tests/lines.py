@@ -46,14 +46,14 @@ def stamped(rows, first=0):
 
 
 class Line:
-    def __init__(self, storage, bundle, name="line", **settings):
+    def __init__(self, storage, model, name="line", **settings):
         self.storage, self.name = storage, name
-        self.add_version(bundle)
+        self.add_version(model)
         streams.put_stream(storage, name, StreamSettings(model=name, **settings), "tester")
 
-    def add_version(self, bundle):
+    def add_version(self, model):
         models = self.storage.models
-        models.add_version(Change(self.name, models.active_version(self.name), "tester", "model.fit"), bundle, True)
+        models.add_version(Change(self.name, models.active_version(self.name), "tester", "model.fit"), model, True)
 
     def request(self, rows, key=None, **options):
         options = WriteOptions(**options)

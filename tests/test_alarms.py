@@ -4,7 +4,7 @@ import pytest
 from faultlens.alarms import alarms
 from faultlens.alarms.options import Acknowledgement
 from faultlens.errors import BadInputError, ConflictError
-from faultlens.model.fitting.fit import fit
+from faultlens.model.fitting.fit import fit_table
 from faultlens.model.options import TrainOptions
 from faultlens.model.training.train import train
 from faultlens.streams.learning import history_to_fit, recorded_faults
@@ -42,9 +42,9 @@ def test_an_episode_is_one_alarm_however_the_rows_arrive(storage, line, plant):
 
 
 def test_the_onset_of_a_slow_signal_lies_before_it(storage):
-    bundle, errors = fitted(noise(1000), chart=["mewma"], alpha=0.001), []
+    model, errors = fitted(noise(1000), chart=["mewma"], alpha=0.001), []
     for seed in range(5):
-        line = Line(storage, bundle, f"line-{seed}")
+        line = Line(storage, model, f"line-{seed}")
         line.write(pl.concat([noise(300, 10 + seed, 0.9), noise(80, 20 + seed, a=1.2)]))
         alarm = next(alarm for alarm in line.alarms() if alarm["last_sequence"] > 300)
         errors.append((abs(alarm["onset"]["index"] - 300), alarm["first_sequence"] - 300))
@@ -95,12 +95,12 @@ def test_working_an_alarm_records_who_and_is_safe_to_retry(line):
     assert (line.state["open_alarms"], line.state["acknowledged_alarms"]) == (1, 0)
 
 
-def retrained(line, bundle):
-    return train(bundle, None, TrainOptions(), recorded_faults(line.storage, line.name))
+def retrained(line, model):
+    return train(model, None, TrainOptions(), recorded_faults(line.storage, line.name))
 
 
-def labels_of(bundle):
-    return {entry.label: entry.rows for entry in bundle.model.report.diagnoser.labels}
+def labels_of(model):
+    return {entry.label: entry.rows for entry in model.report.diagnoser.labels}
 
 
 def test_resolved_alarms_teach_a_diagnoser_once_and_a_correction_replaces_the_label(line, plant):
@@ -123,24 +123,24 @@ def test_resolved_alarms_teach_a_diagnoser_once_and_a_correction_replaces_the_la
     line.resolve(first, false_alarm=True, correction=True)
     assert labels_of(retrained(line, taught)) == {"pump:low": 15}
     line.resolve(second, false_alarm=True, correction=True)
-    assert retrained(line, taught).model.diagnoser is None
+    assert retrained(line, taught).partitions[0].diagnoser is None
 
 
 def test_subgroups_are_learned_from_alarms_too(storage):
-    bundle = fitted(noise(300), subgroup_size=5)
-    line = Line(storage, bundle)
+    model = fitted(noise(300), subgroup_size=5)
+    line = Line(storage, model)
     line.write(pl.concat([noise(100, 1), noise(50, 2, a=4)]))
     assert line.alarms()[-1]["onset"]["index"] == 20
     line.resolve(line.alarms()[-1], cause="heater")
-    assert verdicts(retrained(line, bundle), noise(5, 3, a=4))[0]["diagnosis"]["label"] == "heater"
+    assert verdicts(retrained(line, model), noise(5, 3, a=4))[0]["diagnosis"]["label"] == "heater"
 
 
 def test_a_refit_from_history_equals_a_fit_on_that_stretch(line):
     rows = stamped(pl.concat([noise(50), noise(120, 1, a=5)])).with_columns(humidity=pl.Series(noise(170, 7)["a"]))
     line.write(rows)
     options = RefitOptions(from_stream="line", since="2026-03-01T00:50:00Z", end=160)
-    refitted, _ = fit(*history_to_fit(line.storage, "line", options))
-    assert refitted.model.report.alpha == 0.002
+    refitted, _ = fit_table(*history_to_fit(line.storage, "line", options))
+    assert refitted.report.alpha == 0.002
     assert verdicts(refitted, rows) == verdicts(
         fitted(rows[50:160].drop("humidity"), id="id", time="time", alpha=0.002), rows
     )

@@ -8,8 +8,8 @@ from lines import Line, noise, stamped
 
 
 def test_a_restored_backup_goes_on_where_it_was_taken(storage, tmp_path, request):
-    bundle, rows = fitted(stamped(noise(200)), id="id", time="time", chart=["mewma"]), stamped(noise(30, 1, a=2))
-    line = Line(storage, bundle)
+    model, rows = fitted(stamped(noise(200)), id="id", time="time", chart=["mewma"]), stamped(noise(30, 1, a=2))
+    line = Line(storage, model)
     first, alarms = line.write(rows[:20]), line.alarms()
     if storage.database.is_sqlite:
         command = [sys.executable, "-m", "faultlens", "backup", tmp_path / "copy.db"]
@@ -36,7 +36,7 @@ def test_a_restored_backup_goes_on_where_it_was_taken(storage, tmp_path, request
     line.storage.database.migrate()
     assert (line.write(rows[:20]), line.alarms()) == (first, alarms)
     line.write(rows[20:])
-    assert_same([own["charts"] for own in line.history()], [own["charts"] for own in verdicts(bundle, rows)])
+    assert_same([own["charts"] for own in line.history()], [own["charts"] for own in verdicts(model, rows)])
     line.resolve(alarms[0], cause="heater")
     line.write(noise(1, a=20))
     assert len(line.alarms()) == 2

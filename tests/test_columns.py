@@ -39,9 +39,9 @@ ROW = pl.int_range(pl.len())
     ids=range(20),
 )
 def test_what_is_no_measurement_is_listed_and_not_monitored(name, column, reason):
-    bundle = fitted(NORMAL.with_columns(column.alias(name)).write_csv())
-    (ignored,) = bundle.model.report.ignored
-    assert (variables_of(bundle), ignored.name) == (NORMAL.columns, name)
+    model = fitted(NORMAL.with_columns(column.alias(name)).write_csv())
+    (ignored,) = model.report.ignored
+    assert (variables_of(model), ignored.name) == (NORMAL.columns, name)
     assert reason in ignored.reason
 
 
@@ -61,10 +61,10 @@ def test_stray_words_never_turn_numbers_into_a_category(words):
 
 
 def test_a_constant_is_named_and_signals_when_it_moves(melt):
-    bundle = fitted(NORMAL.with_columns(pressure=pl.lit(0.1), valve=pl.lit(0)))
-    assert "'pressure', 'valve'" in warnings_of(bundle)["constant_columns"]
+    model = fitted(NORMAL.with_columns(pressure=pl.lit(0.1), valve=pl.lit(0)))
+    assert "'pressure', 'valve'" in warnings_of(model)["constant_columns"]
     rows = NORMAL.head(3).with_columns(pressure=pl.Series([np.float32(0.1), 0.1001, 0.1]), valve=pl.Series([0, 0, -1]))
-    still, moved, closed = verdicts(bundle, rows)
+    still, moved, closed = verdicts(model, rows)
     assert still["status"] == "in_control"
     assert still["charts"]["t2"] == verdicts(melt, rows)[0]["charts"]["t2"]
     assert (moved["status"], flagged(moved), moved["contributions"][0]["expected"]) == (
@@ -84,15 +84,15 @@ def test_an_exact_relation_is_named_and_signals_when_it_breaks(gaps):
 
     normal = rows(400)
     normal = normal.with_columns(pl.when(pl.Series(random.random(400) > gaps)).then(name) for name in normal.columns)
-    bundle = fitted(normal, alpha=0.01)
-    assert "'y' = 2 × 'x1' -1 × 'x3' +5" in warnings_of(bundle)["dependent_columns"]
-    assert signal_rate(bundle, rows(5000)) < 0.025
+    model = fitted(normal, alpha=0.01)
+    assert "'y' = 2 × 'x1' -1 × 'x3' +5" in warnings_of(model)["dependent_columns"]
+    assert signal_rate(model, rows(5000)) < 0.025
     good = normal.mean().with_columns(y=2 * pl.col("x1") - pl.col("x3") + 5)
-    (small,) = verdicts(bundle, good.with_columns(pl.col("x3") + 0.01))
+    (small,) = verdicts(model, good.with_columns(pl.col("x3") + 0.01))
     assert (small["status"], flagged(small)) == ("out_of_control", {"x1", "x3", "y"})
-    (large,) = verdicts(bundle, good.with_columns(pl.col("x3") + 9))
+    (large,) = verdicts(model, good.with_columns(pl.col("x3") + 9))
     assert flagged(large) == {"x3", "y"}
-    assert verdicts(bundle, good.with_columns(x1=pl.lit(None)))[0]["status"] == "in_control"
+    assert verdicts(model, good.with_columns(x1=pl.lit(None)))[0]["status"] == "in_control"
 
 
 def test_a_fault_that_only_moves_a_constant_is_diagnosed():
@@ -111,12 +111,12 @@ def test_a_fault_that_only_moves_a_constant_is_diagnosed():
 def test_more_columns_than_rows_hold_alpha_and_still_detect(rows, variables):
     random, false_alarms, detected = np.random.default_rng(3), [], []
     for _ in range(40):
-        bundle = fitted(frame(correlated(random, rows, variables)), alpha=0.02)
+        model = fitted(frame(correlated(random, rows, variables)), alpha=0.02)
         new = correlated(random, 500, variables)
-        false_alarms.append(signal_rate(bundle, frame(new)))
+        false_alarms.append(signal_rate(model, frame(new)))
         new[:, 0] += 12
-        detected.append(signal_rate(bundle, frame(new)))
-    assert "more_columns_than_rows" in warnings_of(bundle)
+        detected.append(signal_rate(model, frame(new)))
+    assert "more_columns_than_rows" in warnings_of(model)
     assert 0.005 < np.mean(false_alarms) < 0.03
     assert np.mean(detected) > 0.9
 
@@ -131,11 +131,11 @@ def test_a_copied_column_is_found_among_more_columns_than_rows():
 @pytest.mark.parametrize("name", ["secom_392_rows_all_sensors", "secom_all_rows_431_sensors"])
 def test_secom_fits_and_scores_as_it_is(shared, name):
     file = shared / f"data/secom/{name}.csv.gz"
-    bundle = fitted(file, ignore=["fail"])
-    reasons = {column.name: column.reason for column in bundle.model.report.ignored}
+    model = fitted(file, ignore=["fail"])
+    reasons = {column.name: column.reason for column in model.report.ignored}
     assert (reasons["row"], reasons["timestamp"]) == ("row counter", "timestamp")
-    assert len(bundle.model.variables) > 400
-    statuses = [verdict["status"] for verdict in verdicts(bundle, file)]
+    assert len(model.partitions[0].variables) > 400
+    statuses = [verdict["status"] for verdict in verdicts(model, file)]
     assert "not_scored" not in statuses
     assert statuses.count("in_control") > 0.8 * len(statuses)
 
@@ -144,5 +144,5 @@ def test_skab_loads_as_saved(shared):
     files = list(shared.glob("data/skab/*/*.csv"))
     assert len(files) == 20
     for file in files:
-        report = fitted(file, ignore=["anomaly", "changepoint"], chart=["t2"], limit_method="f").model.report
+        report = fitted(file, ignore=["anomaly", "changepoint"], chart=["t2"], limit_method="f").report
         assert (len(report.variables), report.ignored[0].reason) == (8, "timestamp")

@@ -39,25 +39,25 @@ def test_melt_spinning_accuracy(trained_melt, melt_test):
 
 
 def test_pairs_that_were_never_run_together_are_named(melt, melt_test):
-    bundle = trained(melt, FAULTS.filter(~IS_PAIR))
-    assert evaluated(bundle, melt_test.filter(IS_PAIR)).diagnosis.accuracy >= 0.95
+    model = trained(melt, FAULTS.filter(~IS_PAIR))
+    assert evaluated(model, melt_test.filter(IS_PAIR)).diagnosis.accuracy >= 0.95
 
 
 def test_a_parameter_left_out_of_training_is_unknown(melt, trained_melt, melt_test):
     unknown = []
-    for parameter in trained_melt.model.report.diagnoser.parameters:
+    for parameter in trained_melt.report.diagnoser.parameters:
         involved = pl.col("label").str.contains(parameter)
-        bundle = trained(melt, FAULTS.filter(~involved), method="cart")
-        unknown.append(evaluated(bundle, melt_test.filter(involved & ~IS_PAIR)).diagnosis.unknown_rate)
-        assert evaluated(bundle, melt_test.filter(~involved)).diagnosis.unknown_rate <= 0.05
+        model = trained(melt, FAULTS.filter(~involved), method="cart")
+        unknown.append(evaluated(model, melt_test.filter(involved & ~IS_PAIR)).diagnosis.unknown_rate)
+        assert evaluated(model, melt_test.filter(~involved)).diagnosis.unknown_rate <= 0.05
     assert len(unknown) == 6
     assert np.mean(unknown) >= 0.8
 
 
 def test_real_moulding_faults(shared):
     folder = shared / "data/moulding"
-    bundle = trained(fitted(folder / "normal.csv", chart=["t2"], limit_method="f"), folder / "faults.csv")
-    figures = evaluated(bundle, folder / "test.csv")
+    model = trained(fitted(folder / "normal.csv", chart=["t2"], limit_method="f"), folder / "faults.csv")
+    figures = evaluated(model, folder / "test.csv")
     assert figures.detection.detection_rate >= 0.9
     assert figures.diagnosis.accuracy >= 0.99
 
@@ -68,8 +68,8 @@ def test_stated_probabilities_hold_where_faults_overlap(method, tolerance):
     gaps, accuracies = [], []
     for seed in (11, 12, 13):
         plant = Plant.random(seed, variables=3, parameters=6, size=6, apart=0)
-        bundle = trained(fitted(plant.normal(100)), plant.faults(8), method=method)
-        figures = evaluated(bundle, plant.faults(100, seed=2)).diagnosis
+        model = trained(fitted(plant.normal(100)), plant.faults(8), method=method)
+        figures = evaluated(model, plant.faults(100, seed=2)).diagnosis
         accuracies.append(figures.accuracy)
         gaps.append(figures.mean_probability - figures.accuracy / (1 - figures.unknown_rate))
     assert np.mean(accuracies) < 0.93
@@ -127,17 +127,17 @@ def test_every_condition_of_a_rule_is_true_of_its_row(trained_melt):
     for verdict in verdicts(trained_melt, FAULTS):
         for condition in (verdict["diagnosis"] or {"rule": []})["rule"]:
             if condition.split()[0] in NORMAL.columns:
-                assert holds(condition, verdict, trained_melt.model.report), condition
+                assert holds(condition, verdict, trained_melt.report), condition
                 checked += 1
     assert checked > 600
 
 
 def test_the_cascade_has_three_pruned_trees_on_d(melt, melt_test):
-    bundle = trained(melt, FAULTS, method="cascade")
-    cascade = bundle.model.diagnoser
+    model = trained(melt, FAULTS, method="cascade")
+    cascade = model.partitions[0].diagnoser
     assert len(cascade.naming_trees) == 2
-    assert 0.5 < evaluated(bundle, melt_test).diagnosis.accuracy < 0.8
-    rules = [v["diagnosis"]["rule"] for v in verdicts(bundle, FAULTS) if v["diagnosis"] and v["diagnosis"]["known"]]
+    assert 0.5 < evaluated(model, melt_test).diagnosis.accuracy < 0.8
+    rules = [v["diagnosis"]["rule"] for v in verdicts(model, FAULTS) if v["diagnosis"] and v["diagnosis"]["known"]]
     assert {condition[:5] for rule in rules for condition in rule} == {"d of "}
 
 

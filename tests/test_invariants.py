@@ -9,12 +9,10 @@ import polars as pl
 import pytest
 
 from checks import assert_same
+from faultlens import Model
 from faultlens.charts.registry import CHARTS, NAMED_CHARTS
 from faultlens.diagnosis.registry import DIAGNOSERS
-from faultlens.model.bundle import Bundle
-from faultlens.model.file import pack, unpack
 from faultlens.model.options import ScoreOptions
-from faultlens.model.scoring import read
 from faultlens.model.verdicts.answer import ScoreRequest, answer_each, answer_in_pieces
 from faultlens.storage import Storage
 from faultlens.streams.streams import list_streams
@@ -63,26 +61,26 @@ def data(part):
 def build(part, change=lambda rows: rows):
     (normal, faults, new), name = map(change, data(part)), part.split()[0]
     size = 6 if part in GROUPED else None
-    bundle = fitted(normal, alpha=0.01, chart=[name if name in NAMED_CHARTS else "auto"], subgroup_size=size)
+    model = fitted(normal, alpha=0.01, chart=[name if name in NAMED_CHARTS else "auto"], subgroup_size=size)
     if name in DIAGNOSERS:
-        bundle = trained(bundle, faults, method=name)
-        assert bundle.model.report.diagnoser.method == name
+        model = trained(model, faults, method=name)
+        assert model.report.diagnoser.method == name
     else:
-        assert name in bundle.model.report.charts
-    return bundle, new
+        assert name in model.report.charts
+    return model, new
 
 
 @cache
 def reference(part):
-    bundle, new = build(part)
-    expected = verdicts(bundle, new, run="run", explain="all")
+    model, new = build(part)
+    expected = verdicts(model, new, run="run", explain="all")
     assert {verdict["status"] for verdict in expected} == {"in_control", "out_of_control"}
-    return bundle, new, expected
+    return model, new, expected
 
 
-def in_pieces(bundle, rows, cuts, storage):
+def in_pieces(model, rows, cuts, storage):
     """Through a stream, which carries the memory and the unfinished subgroups from write to write."""
-    line = Line(storage, bundle, f"line-{len(list_streams(storage))}")
+    line = Line(storage, model, f"line-{len(list_streams(storage))}")
     pieces = (rows[start:end] for start, end in pairwise([0, *cuts, len(rows)]))
     return [verdict for piece in pieces for verdict in as_scored(line.write(piece, run="run", explain="all"))]
 
@@ -93,30 +91,30 @@ def without_rows(found):
 
 @every_part
 def test_any_split_of_the_rows_gives_the_same_verdicts(part, tmp_path):
-    bundle, new, expected = reference(part)
+    model, new, expected = reference(part)
     random, storage = np.random.default_rng(0), Storage(f"sqlite:///{tmp_path}/streams.db")
     storage.database.migrate()
     for cuts in (range(1, len(new)), *(np.unique(random.integers(1, len(new), 5)).tolist() for _ in range(2))):
-        assert_same(without_rows(in_pieces(bundle, new, cuts, storage)), without_rows(expected))
+        assert_same(without_rows(in_pieces(model, new, cuts, storage)), without_rows(expected))
     storage.close()
 
 
 @every_part
 def test_a_fit_repeats(part):
-    assert pack(build(part)[0]) == pack(reference(part)[0])
+    assert build(part)[0].to_bytes() == reference(part)[0].to_bytes()
 
 
 @every_part
 def test_column_order_does_not_matter(part):
-    bundle, new = build(part, lambda rows: rows.select(reversed(rows.columns)))
-    assert_same(verdicts(bundle, new.select(sorted(new.columns)), run="run", explain="all"), reference(part)[2])
+    model, new = build(part, lambda rows: rows.select(reversed(rows.columns)))
+    assert_same(verdicts(model, new.select(sorted(new.columns)), run="run", explain="all"), reference(part)[2])
 
 
 @every_part
 def test_units_do_not_matter(part):
     units = {"x1": (1000.0, 0.0), "x2": (1.8, 32.0), "x3": (1e-6, 0.0)}
-    bundle, new = build(part, lambda rows: rows.with_columns(pl.col(x) * a + b for x, (a, b) in units.items()))
-    found = verdicts(bundle, new, run="run", explain="all")
+    model, new = build(part, lambda rows: rows.with_columns(pl.col(x) * a + b for x, (a, b) in units.items()))
+    found = verdicts(model, new, run="run", explain="all")
     for entry in (entry for verdict in found for entry in verdict["contributions"]):
         factor, offset = units.get(entry["variable"], (1, 0))
         entry.update({name: (entry[name] - offset) / factor for name in ("value", "expected") if entry[name]})
@@ -128,20 +126,20 @@ def test_units_do_not_matter(part):
 
 @every_part
 def test_saving_and_loading_changes_no_verdict(part):
-    bundle, new, expected = reference(part)
-    assert verdicts(unpack(pack(bundle, compress=True), Bundle), new, run="run", explain="all") == expected
+    model, new, expected = reference(part)
+    assert verdicts(Model.from_bytes(model.to_bytes()), new, run="run", explain="all") == expected
 
 
 @every_part
 def test_a_row_without_values_is_never_in_control(part):
-    bundle, new, _ = reference(part)
-    for verdict in verdicts(bundle, new.head(12).with_columns(pl.selectors.float() * np.nan)):
+    model, new, _ = reference(part)
+    for verdict in verdicts(model, new.head(12).with_columns(pl.selectors.float() * np.nan)):
         assert (verdict["status"], verdict["diagnosis"]) == ("not_scored", None)
 
 
 def test_memory_never_crosses_a_run():
-    bundle, new, expected = reference("mewma")
-    alone = verdicts(bundle, new.filter(pl.col("run") == "r1"), explain="all")
+    model, new, expected = reference("mewma")
+    alone = verdicts(model, new.filter(pl.col("run") == "r1"), explain="all")
     together = [verdict for verdict, run in zip(expected, new["run"], strict=True) if run == "r1"]
     assert_same(without_rows(together), without_rows(alone))
 
@@ -149,11 +147,11 @@ def test_memory_never_crosses_a_run():
 @pytest.mark.parametrize("media_type", ["application/json", "text/csv"])
 @pytest.mark.parametrize("part", ["mewma", "wander", "cart on mixed", "dynamic"])
 def test_tables_that_share_a_pass_get_the_answers_they_would_get_alone(part, media_type):
-    (bundle, new, _), options = reference(part), ScoreOptions(run="run", id="run")
+    (model, new, _), options = reference(part), ScoreOptions(run="run", id="run")
     pieces = [new[start:end] for start, end in pairwise([0, 1, 7, 20, 30, 31, len(new)])]
-    model, order = bundle.model, ScoreRequest("model", 1, options, media_type)
-    parts = [read(model, table(piece, options), options).parts[0] for piece in pieces]
-    answers, _ = answer_each(model.report, model, [part.bound for part in parts], order)
+    order = ScoreRequest("model", 1, options, media_type)
+    parts = [model.bind(table(piece, options), options)[0] for piece in pieces]
+    answers, _ = answer_each(model.report, parts, order)
     for part, shared in zip(parts, answers, strict=True):
         alone = b"".join(answer_in_pieces(model.report, [part], order)[0])
         parse = json.loads if "json" in media_type else lambda answer: pl.read_csv(answer).to_dicts()

@@ -48,18 +48,18 @@ def test_with_too_little_left_a_row_is_not_scored(client):
 def test_false_alarms_hold_with_a_tenth_of_the_cells_missing(rows, variables, correlation):
     random, rates = np.random.default_rng(1), []
     for _ in range(40):
-        bundle = fitted(frame(with_gaps(correlated(random, rows, variables, correlation), random)), alpha=0.01)
-        rates.append(signal_rate(bundle, frame(with_gaps(correlated(random, 3000, variables, correlation), random))))
-        assert bundle.model.report.rows > 0.9 * rows
+        model = fitted(frame(with_gaps(correlated(random, rows, variables, correlation), random)), alpha=0.01)
+        rates.append(signal_rate(model, frame(with_gaps(correlated(random, 3000, variables, correlation), random))))
+        assert model.report.rows > 0.9 * rows
     assert 0.005 < np.mean(rates) < 0.015
 
 
 def test_gaps_that_depend_on_another_column_do_not_bias_the_fit():
     values = correlated(np.random.default_rng(2), 20_000, 2, 0.8)
     values[values[:, 0] > 0.5, 1] = np.nan
-    bundle = fitted(frame(values))
-    assert "missing_values" in warnings_of(bundle)
-    second = bundle.model.report.variables[1]
+    model = fitted(frame(values))
+    assert "missing_values" in warnings_of(model)
+    second = model.report.variables[1]
     assert (second.mean, second.sd) == pytest.approx((0, 1), abs=0.03)
 
 
@@ -69,8 +69,8 @@ def test_diagnosis_with_a_gap_stays_accurate_and_honest():
     def gappy(rows, share):
         return rows.with_columns(frame(with_gaps(rows.select(plant.names).to_numpy(), random, share)))
 
-    bundle = trained(fitted(plant.normal(200)), gappy(plant.faults(8), 0.1))
-    figures = evaluated(bundle, gappy(plant.faults(60, seed=2), 0.25)).diagnosis
+    model = trained(fitted(plant.normal(200)), gappy(plant.faults(8), 0.1))
+    figures = evaluated(model, gappy(plant.faults(60, seed=2), 0.25)).diagnosis
     assert figures.accuracy > 0.85
     assert figures.mean_probability == pytest.approx(figures.accuracy, abs=0.05)
 
@@ -81,7 +81,7 @@ def test_a_row_with_a_gap_can_still_be_an_unknown_fault(trained_melt):
 
 
 def test_a_diagnosis_with_gaps_uses_each_signatures_marginal_density(trained_melt):
-    diagnoser, random = trained_melt.model.diagnoser, np.random.default_rng(0)
+    diagnoser, random = trained_melt.partitions[0].diagnoser, np.random.default_rng(0)
     own, back = diagnoser.signatures, np.linalg.inv(diagnoser.signatures.whitening)
     rows, levels = own.draw(40, random)
     rows[random.random(rows.shape) < 0.3] = np.nan

@@ -20,15 +20,15 @@ def test_pca_mix_matches_pcamixdata(shared, name):
     reference = json.loads((shared / f"reference/pcamix_{name}.json").read_text())
     rows, kept = pl.read_csv(shared / reference["data"]), len(reference["train_rows"])
     options = {"variables": reference["numeric"], "categorical": reference["categorical"], "limit_method": "kde"}
-    bundle = fitted(rows.head(kept), chart=["pca_mix"], components=len(reference["eigenvalues"]), **options)
-    chart = bundle.model.charts[0]
+    model = fitted(rows.head(kept), chart=["pca_mix"], components=len(reference["eigenvalues"]), **options)
+    chart = model.partitions[0].charts[0]
     assert chart.eigenvalues == pytest.approx(reference["eigenvalues"], abs=1e-8)
     scores, expected = (
-        chart.scores(scored(bundle, rows)[0].rows),
+        chart.scores(scored(model, rows).rows),
         np.array(reference["scores"] + (reference["predicted"] or [])),
     )
     np.testing.assert_allclose(scores * np.sign((scores * expected).sum(axis=0)), expected, atol=1e-8)
-    two = scored(fitted(rows.head(kept), chart=["pca_mix"], components=2, **options), rows)[0].charts["pca_mix"]
+    two = scored(fitted(rows.head(kept), chart=["pca_mix"], components=2, **options), rows).charts["pca_mix"]
     assert two.values == pytest.approx(reference["numpy"]["t2_first_2_components_all_rows"], abs=1e-8)
 
 
@@ -89,11 +89,11 @@ def test_pca_mix_false_alarms_match_alpha(options):
 def test_auto_says_what_it_chose_and_keeps_exact_t2_for_clean_normal_rows():
     random = np.random.default_rng(2)
     for _ in range(30):
-        report = fitted(PROCESSES["normal"](random, 500)).model.report
+        report = fitted(PROCESSES["normal"](random, 500)).report
         assert {name: chart.basis for name, chart in report.charts.items()} == {
             "t2": "F(5, 495), 500 rows, alpha 0.0027"
         }
-    report = fitted(PROCESSES["lognormal"](random, 500)).model.report
+    report = fitted(PROCESSES["lognormal"](random, 500)).report
     assert list(report.charts) == ["t2", "surprisal"]
     assert "skewed" in report.choices[0]
     assert "non_normal" in warnings_of(fitted(PROCESSES["lognormal"](random, 500), limit_method="f"))
@@ -107,15 +107,15 @@ def test_the_default_sees_a_shift_that_dropped_components_hide():
     )
     published = signal_rate(fitted(normal, chart=["pca_mix"], components=4, limit_method="kde"), shifted)
     assert signal_rate(fitted(normal), shifted) >= 5 * published
-    assert list(fitted(normal, components=4).model.report.charts)[:2] == ["pca_mix", "spe"]
+    assert list(fitted(normal, components=4).report.charts)[:2] == ["pca_mix", "spe"]
 
 
 @pytest.mark.parametrize("options", [{}, {"chart": ["pca_mix"]}, {"chart": ["surprisal"]}], ids=str)
 def test_an_unseen_level_is_named_and_signals(options):
     random = np.random.default_rng(4)
-    bundle = fitted(mixed(random, 400, LEVEL_SHARES["balanced"], 2), **options)
+    model = fitted(mixed(random, 400, LEVEL_SHARES["balanced"], 2), **options)
     rows = frame(np.zeros((3, 5))).with_columns(c1=pl.Series(["Zed", " A", None]), c2=pl.lit("c"))
-    new, known, absent = verdicts(bundle, rows)
+    new, known, absent = verdicts(model, rows)
     assert (new["status"], flagged(new), new["summary"]) == (
         "out_of_control",
         {"c1"},
@@ -132,7 +132,7 @@ def test_an_unseen_level_is_named_and_signals(options):
 
 def test_categories_can_be_named_and_are_left_out_where_no_chart_reads_them():
     rows = mixed(np.random.default_rng(5), 200, LEVEL_SHARES["uneven"], 1).with_columns(cavity=(pl.col("x1") > 0) * 1.0)
-    kinds = {v.name: v.levels for v in fitted(rows, categorical=["cavity"]).model.report.variables if v.levels}
+    kinds = {v.name: v.levels for v in fitted(rows, categorical=["cavity"]).report.variables if v.levels}
     assert kinds == {"c1": ("a", "b", "c"), "cavity": ("0", "1")}
     assert "c1" not in variables_of(fitted(rows, chart=["t2"]))
     with pytest.raises(BadInputError, match="limit of 1,000 levels"):
@@ -149,17 +149,17 @@ def test_cart_tells_faults_apart_by_a_category():
 
         return pl.concat([rows("worn_tool", "a", 8), rows("wrong_resin", "b", 8), rows("foreign_part", "z", 0)])
 
-    bundle = trained(fitted(mixed(random, 500, LEVEL_SHARES["uneven"], 2)), faults(10))
-    assert evaluated(bundle, faults(100)).diagnosis.accuracy > 0.97
-    assert any(condition.startswith("c1 is") for condition in verdicts(bundle, faults(1))[0]["diagnosis"]["rule"])
+    model = trained(fitted(mixed(random, 500, LEVEL_SHARES["uneven"], 2)), faults(10))
+    assert evaluated(model, faults(100)).diagnosis.accuracy > 0.97
+    assert any(condition.startswith("c1 is") for condition in verdicts(model, faults(1))[0]["diagnosis"]["rule"])
 
 
 def hit_rate(share, attributes, **options):
     random = np.random.default_rng(7)
     bad = random.permutation(1000) < share * 1000
-    bundle = fitted(mixed(random, 1000, LEVEL_SHARES["uneven"], attributes, shift=3 * bad[:, None]), **options)
-    listed = np.isin(np.arange(1000), [outlier.row for outlier in bundle.model.report.phase1.outliers])
-    return bundle, (listed == bad).mean()
+    model = fitted(mixed(random, 1000, LEVEL_SHARES["uneven"], attributes, shift=3 * bad[:, None]), **options)
+    listed = np.isin(np.arange(1000), [outlier.row for outlier in model.report.phase1.outliers])
+    return model, (listed == bad).mean()
 
 
 @pytest.mark.parametrize("attributes", [0, 3])
@@ -169,22 +169,22 @@ def test_a_robust_fit_lists_the_outliers(share, attributes):
 
 
 def test_the_default_is_not_blinded_and_a_named_chart_says_that_it_is():
-    bundle, hits = hit_rate(0.3, 0)
+    model, hits = hit_rate(0.3, 0)
     assert hits >= 0.98
-    assert "masked_outliers" in warnings_of(bundle)
-    assert signal_rate(bundle, frame(correlated(np.random.default_rng(8), 500, 5, 0) + 3)) > 0.95
-    bundle, hits = hit_rate(0.3, 0, chart=["t2"], limit_method="f")
+    assert "masked_outliers" in warnings_of(model)
+    assert signal_rate(model, frame(correlated(np.random.default_rng(8), 500, 5, 0) + 3)) > 0.95
+    model, hits = hit_rate(0.3, 0, chart=["t2"], limit_method="f")
     assert hits < 0.75
-    assert "robust=true" in warnings_of(bundle)["masked_outliers"]
+    assert "robust=true" in warnings_of(model)["masked_outliers"]
     assert hit_rate(0.3, 0, robust=False)[1] < 0.75
 
 
 def test_a_few_glitches_do_not_raise_a_limit_from_held_out_rows():
     random = np.random.default_rng(9)
     values = random.random((2000, 5))
-    clean = fitted(frame(values)).model.report.charts["t2"].limit
+    clean = fitted(frame(values)).report.charts["t2"].limit
     values[::250, 0] = stats.uniform(20, 80).rvs(8, random_state=random)
-    assert fitted(frame(values)).model.report.charts["t2"].limit == pytest.approx(clean, rel=0.15)
+    assert fitted(frame(values)).report.charts["t2"].limit == pytest.approx(clean, rel=0.15)
 
 
 def test_network_attacks_and_machine_failures(shared):
@@ -213,6 +213,6 @@ def test_a_robust_fit_seldom_mistakes_ticks_or_a_tail_for_outliers(shape):
 def test_a_typing_error_does_not_blind_a_short_phase_one():
     values = correlated(np.random.default_rng(11), 30, 3)
     values[4, 1] = 9999
-    report = fitted(frame(values)).model.report
+    report = fitted(frame(values)).report
     assert 4 in [outlier.row for outlier in report.phase1.outliers]
     assert report.variables[1].sd < 2

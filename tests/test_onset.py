@@ -6,9 +6,8 @@ import pytest
 import ruptures
 
 from checks import assert_problem, post
-from faultlens.model.bundle import Bundle
-from faultlens.model.file import pack, unpack
-from faultlens.model.training.networks import phase_one_rows
+from faultlens import Model
+from faultlens.model.onset import phase_one_rows
 from faultlens.onset.network import binomial_start
 from harness import dated, fitted, trained
 from processes import autoregressive, correlated, frame, stretched
@@ -24,8 +23,8 @@ def study():
 )
 def test_a_wider_spread_is_dated_and_named(shape, theta, error):
     random = np.random.default_rng(1)
-    bundle = fitted(stretched(random, 500, 0, 1, shape), subgroup_size=12)
-    onsets = [dated(bundle, stretched(random, 300, 200, theta, shape)) for _ in range(60)]
+    model = fitted(stretched(random, 500, 0, 1, shape), subgroup_size=12)
+    onsets = [dated(model, stretched(random, 300, 200, theta, shape)) for _ in range(60)]
     assert np.mean([abs(onset.index - 200) for onset in onsets]) <= error
     assert np.mean([onset.interval[0] <= 200 <= onset.interval[1] for onset in onsets]) >= 0.85
     assert np.mean([(onset.kind, onset.variables) == ("variance", ["x1"]) for onset in onsets]) >= 0.9
@@ -35,18 +34,18 @@ def test_a_wider_spread_is_dated_and_named(shape, theta, error):
 def test_unchanged_series_seldom_get_an_onset(shape, size):
     random, found = np.random.default_rng(2), []
     for _ in range(8):
-        bundle = fitted(stretched(random, 500, 0, 1, shape, size or 1), subgroup_size=size)
-        found += [dated(bundle, stretched(random, 250, 0, 1, shape, size or 1)) is not None for _ in range(20)]
+        model = fitted(stretched(random, 500, 0, 1, shape, size or 1), subgroup_size=size)
+        found += [dated(model, stretched(random, 250, 0, 1, shape, size or 1)) is not None for _ in range(20)]
     assert np.mean(found) <= 0.05
 
 
 def test_a_shift_in_single_rows_is_dated_as_well_as_by_ruptures():
     random, ours, theirs = np.random.default_rng(3), [], []
-    bundle = fitted(frame(correlated(random, 500, 5)))
+    model = fitted(frame(correlated(random, 500, 5)))
     for start in random.integers(40, 110, 60):
         values = correlated(random, 150, 5)
         values[start:, 2] += 1
-        onset = dated(bundle, frame(values))
+        onset = dated(model, frame(values))
         assert (onset.kind, onset.variables[0]) == ("mean", "x3")
         ours.append(abs(onset.index - start))
         theirs.append(abs(ruptures.Binseg("l2", jump=1).fit(values).predict(1)[0] - start))
@@ -77,13 +76,13 @@ def test_the_binomial_rule_on_worked_calls():
 def test_the_network_trains_on_posted_or_simulated_shifts_and_is_stored(study):
     random = np.random.default_rng(5)
     for shifted in (stretched(random, 500, 0, 1.4), None):
-        bundle = unpack(pack(trained(study, shifted, method="anova_nn")), Bundle)
-        report = bundle.model.report.network
+        model = Model.from_bytes(trained(study, shifted, method="anova_nn").to_bytes())
+        report = model.report.network
         assert "var(x1)" in report.features
         assert len(report.features) < 20 < report.candidate_features == 56
         assert report.test_accuracy > 0.62
         series = [stretched(random, 260, 200, 1.4) for _ in range(15)]
-        assert np.median([abs(dated(bundle, rows, method="anova_nn").index - 200) for rows in series]) <= 3
+        assert np.median([abs(dated(model, rows, method="anova_nn").index - 200) for rows in series]) <= 3
 
 
 def test_onset_over_http(client, model):
@@ -139,12 +138,12 @@ def test_awkward_but_unchanged_subgroups_seldom_get_an_onset(process):
         )
 
     for _ in range(20):
-        bundle = fitted(rows(600 if process == "serial" else 300), subgroup_size=5)
+        model = fitted(rows(600 if process == "serial" else 300), subgroup_size=5)
         present = (pl.int_range(pl.len()) < 250) | (process != "dropout")
-        found += [dated(bundle, rows(500).with_columns(x1=pl.when(present).then("x1"))) is not None for _ in range(4)]
+        found += [dated(model, rows(500).with_columns(x1=pl.when(present).then("x1"))) is not None for _ in range(4)]
     assert np.mean(found) <= 0.08
 
 
 def test_an_excluded_subgroup_does_not_shift_the_reference_subgroups():
-    bundle = fitted(frame(correlated(np.random.default_rng(10), 200, 3)), subgroup_size=5, exclude=["10"])
-    assert phase_one_rows(bundle.model, bundle.phase1).subgroups.sizes.tolist() == [5] * 39
+    model = fitted(frame(correlated(np.random.default_rng(10), 200, 3)), subgroup_size=5, exclude=["10"])
+    assert phase_one_rows(model.partitions[0], model.rows.phase1[0]).subgroups.sizes.tolist() == [5] * 39

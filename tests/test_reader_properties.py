@@ -65,9 +65,9 @@ def test_numbers_survive_every_way_of_saving_them(rows, repeats, style, quoting,
 def fit_and_score(content, melt):
     """Anything may be refused, but only with our own errors, and no answer may fail to encode."""
     with suppress(FaultlensError):
-        bundle = fitted(content)
-        assert msgspec.json.decode(msgspec.json.encode(bundle.model.report), type=type(bundle.model.report))
-        assert len(verdicts(bundle, content, explain="all")) >= bundle.model.report.rows
+        model = fitted(content)
+        assert msgspec.json.decode(msgspec.json.encode(model.report), type=type(model.report))
+        assert len(verdicts(model, content, explain="all")) >= model.report.rows
     with suppress(FaultlensError):
         for verdict in verdicts(melt, content, time="time" if b"time" in content else None):
             assert verdict["status"] != "in_control" or verdict["charts"]["t2"]["value"] is not None

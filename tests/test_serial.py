@@ -16,25 +16,23 @@ from processes import autoregressive, correlated, frame
 def test_false_alarms_hold_on_autocorrelated_rows_and_on_lone_ones(coefficient):
     random, rates = np.random.default_rng(0), []
     for _ in range(30):
-        bundle = fitted(frame(autoregressive(random, 1000, 5, coefficient)), alpha=0.01)
+        model = fitted(frame(autoregressive(random, 1000, 5, coefficient)), alpha=0.01)
         lone = frame(correlated(random, 3000, 5)).with_row_index("run")
         rates.append(
             [
-                signal_rate(bundle, frame(autoregressive(random, 5000, 5, coefficient))),
-                signal_rate(bundle, lone, run="run"),
+                signal_rate(model, frame(autoregressive(random, 5000, 5, coefficient))),
+                signal_rate(model, lone, run="run"),
             ]
         )
     assert all(0.003 < rate < 0.015 for rate in np.mean(rates, axis=0))
-    assert "resembles the last" in warnings_of(bundle)["autocorrelation"]
+    assert "resembles the last" in warnings_of(model)["autocorrelation"]
     assert "short_phase1" in warnings_of(fitted(frame(autoregressive(random, 300, 5, coefficient))))
 
 
 def test_independent_rows_get_no_memory():
     random = np.random.default_rng(1)
-    bundle, rows = fitted(frame(correlated(random, 1000, 5))), frame(correlated(random, 50, 5) * 2)
-    assert [v["charts"] for v in verdicts(bundle, rows.reverse())][::-1] == [
-        v["charts"] for v in verdicts(bundle, rows)
-    ]
+    model, rows = fitted(frame(correlated(random, 1000, 5))), frame(correlated(random, 50, 5) * 2)
+    assert [v["charts"] for v in verdicts(model, rows.reverse())][::-1] == [v["charts"] for v in verdicts(model, rows)]
 
 
 def test_rows_are_taken_in_time_order_and_answered_in_their_own():
@@ -56,7 +54,7 @@ def test_the_status_returns_promptly_after_a_step():
     for _ in range(15):
         values = autoregressive(random, 300, 5, 0.7)
         values[100:200, 0] += 5
-        signals = scored(fitted(frame(autoregressive(random, 1000, 5, 0.7))), frame(values))[0].signals
+        signals = scored(fitted(frame(autoregressive(random, 1000, 5, 0.7))), frame(values)).signals
         assert signals[110:200].mean() > 0.95
         waits.append(signals[200:].argmin())
     assert np.median(waits) <= 20
@@ -65,11 +63,11 @@ def test_the_status_returns_promptly_after_a_step():
 def test_a_drifting_column_raises_no_alarm_until_it_jumps():
     random = np.random.default_rng(4)
     values = np.column_stack([correlated(random, 4000, 3), 0.1 * random.normal(0.2, 1, 4000).cumsum()])
-    bundle = fitted(frame(values[:800]), alpha=0.01)
-    assert "'x4'" in warnings_of(bundle)["drift"]
-    assert signal_rate(bundle, frame(values[800:])) < 0.03
+    model = fitted(frame(values[:800]), alpha=0.01)
+    assert "'x4'" in warnings_of(model)["drift"]
+    assert signal_rate(model, frame(values[800:])) < 0.03
     values[3010:, 3] += 1.5
-    first, *_, jump = verdicts(bundle, frame(values[3000:3011]))
+    first, *_, jump = verdicts(model, frame(values[3000:3011]))
     assert (first["missing"], jump["summary"]) == ([], "x4 is high.")
     assert jump["contributions"][0]["expected"] == pytest.approx(values[3009, 3], abs=0.2)
 
@@ -82,12 +80,12 @@ def test_faults_that_differ_only_in_their_dynamics_and_follow_each_other():
         values[:, 0] = 4 * autoregressive(random, count, 1, {"sticking": 0.9, "chatter": -0.7}[label])[:, 0]
         return frame(values).with_columns(label=pl.lit(label))
 
-    bundle = trained(
+    model = trained(
         fitted(frame(autoregressive(random, 1000, 4, 0.7))), pl.concat([fault("sticking", 300), fault("chatter", 300)])
     )
-    assert bundle.model.report.diagnoser.method == "dynamic"
+    assert model.report.diagnoser.method == "dynamic"
     novel = frame(autoregressive(random, 100, 4, 0.7) + np.array([0, 0, 9, 0])).with_columns(label=pl.lit("novel"))
-    found = verdicts(bundle, pl.concat([fault("sticking", 200), fault("chatter", 300), novel]))
+    found = verdicts(model, pl.concat([fault("sticking", 200), fault("chatter", 300), novel]))
     labels = [(verdict["diagnosis"] or {}).get("label") for verdict in found]
     assert labels[30:200].count("sticking") > 160
     assert labels[330:500].count("chatter") > 160
@@ -99,8 +97,8 @@ def test_evaluate_gives_delays_and_figures_for_each_fault():
     values = np.zeros((12, 2))
     values[[4, 5, 9], 0] = 9
     labels = ["normal"] * 2 + ["a"] * 4 + ["b"] * 2 + ["normal", "a", "normal", "normal"]
-    bundle = fitted(frame(correlated(np.random.default_rng(6), 200, 2)))
-    figures = evaluated(bundle, frame(values).with_columns(label=pl.Series(labels)))
+    model = fitted(frame(correlated(np.random.default_rng(6), 200, 2)))
+    figures = evaluated(model, frame(values).with_columns(label=pl.Series(labels)))
     assert [(f.label, f.rows, f.detection_rate, f.detection_delay) for f in figures.by_fault] == [
         ("a", 5, 0.6, 1),
         ("b", 2, 0, None),
@@ -133,18 +131,18 @@ def test_skab_valves_and_moulding(shared):
 
 
 def test_hydraulic_rig(shared):
-    bundle, figures = real_data.diagnosis("hydraulic")
-    assert bundle.model.report.diagnoser.method == "per_parameter"
+    model, figures = real_data.diagnosis("hydraulic")
+    assert model.report.diagnoser.method == "per_parameter"
     assert figures.detection.detection_rate * figures.diagnosis.accuracy >= 0.9
 
 
 def test_a_drifting_column_far_from_where_it_was_signals_on_a_lone_row_and_is_dated():
     random = np.random.default_rng(7)
     values = correlated(random, 600, 3, 0) + np.linspace(0, 7, 600)[:, None] * [1, 0, 0]
-    bundle = fitted(frame(values[:500]))
-    assert bundle.model.baseline.drifting
-    (verdict,) = verdicts(bundle, frame(np.array([[1000.0, 0, 0]])))
+    model = fitted(frame(values[:500]))
+    assert model.partitions[0].baseline.drifting
+    (verdict,) = verdicts(model, frame(np.array([[1000.0, 0, 0]])))
     assert (verdict["status"], verdict["summary"]) == ("out_of_control", "x1 is high.")
     values[550:, 0] += 20
-    onset = dated(bundle, frame(values[500:]))
+    onset = dated(model, frame(values[500:]))
     assert (onset.index, onset.variables) == (50, ["x1"])

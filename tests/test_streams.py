@@ -146,26 +146,26 @@ def lots(sizes, seed=0, **shifts):
 
 
 def test_a_named_subgroup_is_judged_when_it_is_full_and_its_rows_can_be_retried(storage):
-    bundle, rows = fitted(lots([5] * 40), subgroup="lot", id="id", time="time"), lots([5, 5, 3, 5], 1, a=2)
-    line = Line(storage, bundle)
+    model, rows = fitted(lots([5] * 40), subgroup="lot", id="id", time="time"), lots([5, 5, 3, 5], 1, a=2)
+    line = Line(storage, model)
     answers = [line.write(row) for row in rows.iter_slices(1)]
     assert [place for place, answer in enumerate(answers) if answer["verdicts"]] == [4, 9, 13, 17]
     assert answers[0]["status"] == "not_scored"
     assert [line.write(row) for row in rows.iter_slices(1)] == answers
-    assert_same(as_scored({"verdicts": line.history()}), verdicts(bundle, rows))
+    assert_same(as_scored({"verdicts": line.history()}), verdicts(model, rows))
     assert as_scored(line.write(rows)) == as_scored({"verdicts": line.history()})
     assert [len(own["rows"]) for own in line.history()] == [5, 5, 3, 5]
 
 
 def test_subgroups_of_varying_size_wait_for_the_next_name_and_survive_a_promotion(storage):
-    bundle, rows = fitted(lots([4, 5, 6] * 15), subgroup="lot"), lots([6, 7, 4], 1)
-    line = Line(storage, bundle)
+    model, rows = fitted(lots([4, 5, 6] * 15), subgroup="lot"), lots([6, 7, 4], 1)
+    line = Line(storage, model)
     assert len(line.singly(rows[:10])) == 1
     assert line.state["waiting"] == 4
-    line.add_version(bundle)
+    line.add_version(model)
     line.singly(rows[10:-1])
     line.write(rows[-1], close=True)
-    assert_same(values(line.history(), "t2"), values(verdicts(bundle, rows), "t2"))
+    assert_same(values(line.history(), "t2"), values(verdicts(model, rows), "t2"))
     assert line.state["waiting"] == 0
 
 

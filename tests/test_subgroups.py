@@ -12,8 +12,8 @@ from harness import evaluated, fitted, scored, signal_rate, trained, verdicts
 from processes import correlated, frame, stretched
 
 
-def values_of(bundle, rows, chart):
-    return scored(bundle, rows)[0].charts[chart].values
+def values_of(model, rows, chart):
+    return scored(model, rows).charts[chart].values
 
 
 @pytest.mark.parametrize("name", ["carbon", "ryan"])
@@ -21,22 +21,22 @@ def test_subgroup_t2_matches_qcc(shared, name):
     reference = json.loads((shared / f"reference/t2_{name}.json").read_text())
     data, qcc = reference["data"], reference["qcc"]
     for limits in qcc["limits"]:
-        bundle = fitted(shared / data["phase1"], subgroup="subgroup", alpha=limits["alpha"], chart=["t2"])
-        assert variables_of(bundle) == reference["columns"]
-        assert bundle.model.report.charts["t2"].limit == pytest.approx(limits["ucl_phase2"], rel=1e-9)
-        assert bundle.model.report.phase1.limit == pytest.approx(limits["ucl_phase1"], rel=1e-9)
+        model = fitted(shared / data["phase1"], subgroup="subgroup", alpha=limits["alpha"], chart=["t2"])
+        assert variables_of(model) == reference["columns"]
+        assert model.report.charts["t2"].limit == pytest.approx(limits["ucl_phase2"], rel=1e-9)
+        assert model.report.phase1.limit == pytest.approx(limits["ucl_phase1"], rel=1e-9)
     for phase in ("phase1", "phase2"):
         if data[phase]:
-            assert values_of(bundle, shared / data[phase], "t2") == pytest.approx(qcc[f"t2_{phase}"], rel=1e-9)
+            assert values_of(model, shared / data[phase], "t2") == pytest.approx(qcc[f"t2_{phase}"], rel=1e-9)
 
 
 @pytest.mark.parametrize("name", ["carbon", "ryan"])
 def test_generalized_variance_matches_msqc(shared, name):
     reference = json.loads((shared / f"reference/genvar_{name}.json").read_text())
     rows = shared / reference["data"]["phase1"]
-    bundle = fitted(rows, subgroup="subgroup", chart=["generalized_variance"], limit_method="three_sigma")
-    assert bundle.model.report.charts["generalized_variance"].limit == pytest.approx(reference["ucl"], rel=1e-9)
-    assert values_of(bundle, rows, "generalized_variance") == pytest.approx(reference["det_S"], rel=1e-9)
+    model = fitted(rows, subgroup="subgroup", chart=["generalized_variance"], limit_method="three_sigma")
+    assert model.report.charts["generalized_variance"].limit == pytest.approx(reference["ucl"], rel=1e-9)
+    assert values_of(model, rows, "generalized_variance") == pytest.approx(reference["det_S"], rel=1e-9)
 
 
 def test_the_exact_limit_of_s_has_its_closed_forms():
@@ -49,14 +49,14 @@ def test_the_exact_limit_of_s_has_its_closed_forms():
 def test_mewma_matches_spc_and_msqc(shared):
     rows = frame(correlated(np.random.default_rng(0), 200, 60))
     for case in json.loads((shared / "reference/mewma_critical_values.json").read_text())["values"]:
-        bundle = fitted(rows[:, : case["p"]], chart=["mewma"], smoothing=case["lambda"], run_length=case["arl0"])
-        assert bundle.model.report.charts["mewma"].limit == pytest.approx(case["h"], rel=1e-6)
+        model = fitted(rows[:, : case["p"]], chart=["mewma"], smoothing=case["lambda"], run_length=case["arl0"])
+        assert model.report.charts["mewma"].limit == pytest.approx(case["h"], rel=1e-6)
     reference = json.loads((shared / "reference/mewma_mcusum_dowel.json").read_text())
     phase1, phase2 = (shared / reference["data"][phase] for phase in ("phase1", "phase2"))
     for case in reference["numpy"]["mewma"]:
         for kind, options in (("exact_covariance", {}), ("asymptotic_covariance", {"run_length": 200})):
-            bundle = fitted(phase1, chart=["mewma"], smoothing=case["lambda"], **options)
-            assert values_of(bundle, phase2, "mewma") == pytest.approx(case[kind], rel=1e-9)
+            model = fitted(phase1, chart=["mewma"], smoothing=case["lambda"], **options)
+            assert values_of(model, phase2, "mewma") == pytest.approx(case[kind], rel=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -83,9 +83,9 @@ def test_false_alarms_match_alpha(options, subgroups, shape):
 
 def test_the_default_finds_a_wider_spread_quickly_and_names_the_variable():
     random, delays, named = np.random.default_rng(2), [], []
-    bundle = fitted(stretched(random, 500, 0, 1), subgroup_size=12)
+    model = fitted(stretched(random, 500, 0, 1), subgroup_size=12)
     for _ in range(60):
-        found = verdicts(bundle, stretched(random, 150, 30, 1.2), top=1)[30:]
+        found = verdicts(model, stretched(random, 150, 30, 1.2), top=1)[30:]
         delay, verdict = next((late, v) for late, v in enumerate(found, 1) if v["status"] == "out_of_control")
         delays.append(delay)
         named.append(verdict["summary"] == "x1 varies more than usual." and flagged(verdict) == {"x1"})
@@ -114,28 +114,28 @@ def grouped(random, sizes, **options):
 def test_unequal_sizes_get_their_own_limits():
     random, rates = np.random.default_rng(4), []
     for _ in range(30):
-        bundle = fitted(grouped(random, random.integers(2, 9, 40)), subgroup="lot", chart=["t2"], alpha=0.05)
-        rates.append([signal_rate(bundle, grouped(random, [size] * 300)) for size in (2, 30)])
+        model = fitted(grouped(random, random.integers(2, 9, 40)), subgroup="lot", chart=["t2"], alpha=0.05)
+        rates.append([signal_rate(model, grouped(random, [size] * 300)) for size in (2, 30)])
     assert np.mean(rates, axis=0) == pytest.approx([0.05, 0.05], rel=0.25)
 
 
 def test_a_file_sorted_another_way_gives_the_same_subgroups():
     rows = grouped(np.random.default_rng(5), [4] * 30)
     scattered = rows.sort(pl.int_range(pl.len()).over("lot"), "lot")
-    bundle = fitted(rows, subgroup="lot")
+    model = fitted(rows, subgroup="lot")
     assert_same(
         [v["charts"] for v in verdicts(fitted(scattered, subgroup="lot"), scattered)],
-        [v["charts"] for v in verdicts(bundle, rows)],
+        [v["charts"] for v in verdicts(model, rows)],
     )
 
 
 def test_incomplete_and_stuck_subgroups_are_reported():
     random = np.random.default_rng(6)
-    bundle = fitted(frame(correlated(random, 5 * 40 + 2, 3)), subgroup_size=5, chart=["t2", "generalized_variance"])
-    assert "Incomplete subgroups left out: 1" in warnings_of(bundle)["incomplete_subgroups"]
+    model = fitted(frame(correlated(random, 5 * 40 + 2, 3)), subgroup_size=5, chart=["t2", "generalized_variance"])
+    assert "Incomplete subgroups left out: 1" in warnings_of(model)["incomplete_subgroups"]
     values = correlated(random, 13, 3) / 2
     values[5:10, 1] = 0.1
-    good, stuck, short = verdicts(bundle, frame(values))
+    good, stuck, short = verdicts(model, frame(values))
     assert (good["status"], good["size"], stuck["row"]) == ("in_control", 5, 5)
     assert (stuck["status"], stuck["summary"]) == ("out_of_control", "x2 is stuck at one value.")
     assert (short["status"], short["summary"]) == (
@@ -146,8 +146,8 @@ def test_incomplete_and_stuck_subgroups_are_reported():
 
 def test_a_coarse_gauge_is_not_called_stuck():
     random = np.random.default_rng(7)
-    bundle = fitted(frame(correlated(random, 600, 2).round()), subgroup_size=3)
-    assert not scored(bundle, frame(correlated(random, 3000, 2).round()))[0].charts["stuck"].signals().any()
+    model = fitted(frame(correlated(random, 600, 2).round()), subgroup_size=3)
+    assert not scored(model, frame(correlated(random, 3000, 2).round())).charts["stuck"].signals().any()
 
 
 def test_variation_between_subgroups_does_not_flood_the_default():
@@ -161,8 +161,8 @@ def test_variation_between_subgroups_does_not_flood_the_default():
 
 def test_exclude_takes_a_whole_subgroup_by_its_first_row():
     rows = grouped(np.random.default_rng(9), [4] * 30).with_columns(pl.col("x1") + 6 * (pl.col("lot") == 7))
-    (outlier,) = fitted(rows, subgroup="lot").model.report.phase1.outliers
-    report = fitted(rows, subgroup="lot", exclude=[str(outlier.row)]).model.report
+    (outlier,) = fitted(rows, subgroup="lot").report.phase1.outliers
+    report = fitted(rows, subgroup="lot", exclude=[str(outlier.row)]).report
     assert (outlier.row, report.subgroups, report.rows, report.phase1.outliers) == (28, 29, 116, ())
 
 
@@ -215,15 +215,15 @@ def test_one_wild_value_does_not_blind_a_subgroup_model():
     random = np.random.default_rng(13)
     values = correlated(random, 300, 3)
     values[50, 0] = 9999
-    bundle = fitted(frame(values), subgroup_size=5)
-    assert 50 in [outlier.row for outlier in bundle.model.report.phase1.outliers]
-    assert signal_rate(bundle, frame(correlated(random, 100, 3) + np.array([4, 0, 0]))) == 1
+    model = fitted(frame(values), subgroup_size=5)
+    assert 50 in [outlier.row for outlier in model.report.phase1.outliers]
+    assert signal_rate(model, frame(correlated(random, 100, 3) + np.array([4, 0, 0]))) == 1
     assert "masked_outliers" in warnings_of(fitted(frame(values), subgroup_size=5, chart=["t2"]))
 
 
 def test_a_column_that_changes_only_between_subgroups_is_listed():
     rows = grouped(np.random.default_rng(14), [4] * 30).with_columns(moisture=pl.col("lot").sin())
-    ignored = fitted(rows, subgroup="lot").model.report.ignored
+    ignored = fitted(rows, subgroup="lot").report.ignored
     assert (ignored[-1].name, ignored[-1].reason) == ("moisture", "never varies within a subgroup")
 
 
@@ -231,6 +231,6 @@ def test_an_empty_row_does_not_shift_the_later_subgroups():
     random = np.random.default_rng(15)
     values = correlated(random, 200, 3) + 10 * np.repeat(correlated(random, 40, 3), 5, axis=0)
     values[7] = np.nan
-    report = fitted(frame(values), subgroup_size=5, robust=False).model.report
+    report = fitted(frame(values), subgroup_size=5, robust=False).report
     assert (report.subgroups, report.rows) == (40, 199)
     assert max(variable.sd for variable in report.variables) < 1.3

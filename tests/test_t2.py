@@ -14,13 +14,13 @@ from processes import correlated, frame
 ROW = json.dumps(demo.FAULT_ROW)
 
 
-def t2_of(bundle, rows):
-    return scored(bundle, rows)[0].charts["t2"].values
+def t2_of(model, rows):
+    return scored(model, rows).charts["t2"].values
 
 
 def test_the_studys_worked_values():
-    bundle = fitted(NORMAL, alpha=0.05)
-    report, (verdict,) = bundle.model.report, verdicts(bundle, ROW)
+    model = fitted(NORMAL, alpha=0.05)
+    report, (verdict,) = model.report, verdicts(model, ROW)
     assert report.charts["t2"].limit == pytest.approx(13.108871, abs=1e-6)
     assert report.charts["t2"].basis == "F(4, 23), 27 rows, alpha 0.05"
     assert report.phase1.limit == pytest.approx(8.479560, abs=1e-6)
@@ -42,12 +42,12 @@ def test_values_and_limits_match_qcc(shared, name):
     reference = json.loads((shared / f"reference/t2_{name}.json").read_text())
     data, qcc = reference["data"], reference["qcc"]
     for limits in qcc["limits"]:
-        bundle = fitted(shared / data["phase1"], alpha=limits["alpha"], chart=["t2"], limit_method="f")
-        assert bundle.model.report.charts["t2"].limit == pytest.approx(limits["ucl_phase2"], rel=1e-9)
-        assert bundle.model.report.phase1.limit == pytest.approx(limits["ucl_phase1"], rel=1e-9)
+        model = fitted(shared / data["phase1"], alpha=limits["alpha"], chart=["t2"], limit_method="f")
+        assert model.report.charts["t2"].limit == pytest.approx(limits["ucl_phase2"], rel=1e-9)
+        assert model.report.phase1.limit == pytest.approx(limits["ucl_phase1"], rel=1e-9)
     for phase in ("phase1", "phase2"):
         if data[phase]:
-            assert t2_of(bundle, shared / data[phase]) == pytest.approx(qcc[f"t2_{phase}"], rel=1e-9)
+            assert t2_of(model, shared / data[phase]) == pytest.approx(qcc[f"t2_{phase}"], rel=1e-9)
 
 
 def test_ram_matches_the_reference(shared):
@@ -70,25 +70,25 @@ def test_expected_value_and_direction_come_from_regression_on_the_others(melt):
 
 @pytest.mark.parametrize("rows", [7, 101, 5000])
 def test_the_limit_is_exact_at_every_size(rows):
-    bundle = fitted(frame(correlated(np.random.default_rng(1), rows, 5)), chart=["t2"], limit_method="f")
+    model = fitted(frame(correlated(np.random.default_rng(1), rows, 5)), chart=["t2"], limit_method="f")
     exact = 5 * (rows + 1) * (rows - 1) / (rows * (rows - 5)) * stats.f.isf(0.0027, 5, rows - 5)
-    assert bundle.model.report.charts["t2"].limit == pytest.approx(exact, rel=1e-9)
+    assert model.report.charts["t2"].limit == pytest.approx(exact, rel=1e-9)
 
 
 def test_false_alarms_match_alpha_for_new_and_for_fitted_rows():
     random, new, own = np.random.default_rng(2), [], []
     for _ in range(300):
-        bundle = fitted(frame(correlated(random, 27, 4)), alpha=0.05)
-        new.append(signal_rate(bundle, frame(correlated(random, 300, 4))))
-        own.append(bundle.model.report.phase1.outlier_count / 27)
+        model = fitted(frame(correlated(random, 27, 4)), alpha=0.05)
+        new.append(signal_rate(model, frame(correlated(random, 300, 4))))
+        own.append(model.report.phase1.outlier_count / 27)
     assert np.mean(new) == pytest.approx(0.05, rel=0.12)
     assert np.mean(own) == pytest.approx(0.05, rel=0.12)
 
 
 def test_the_review_and_scoring_give_one_t2():
-    bundle = fitted(NORMAL, alpha=0.05)
-    values = t2_of(bundle, NORMAL)
-    assert [outlier.value for outlier in bundle.model.report.phase1.outliers] == [values[5], values[19]]
+    model = fitted(NORMAL, alpha=0.05)
+    values = t2_of(model, NORMAL)
+    assert [outlier.value for outlier in model.report.phase1.outliers] == [values[5], values[19]]
 
 
 def test_stepwise_flags_spare_innocent_variables_and_name_one_on_every_signal():
@@ -114,13 +114,13 @@ def test_a_wild_value_blames_only_its_own_variable(trained_melt, glitch):
 def test_exclude_refits_without_the_rows_by_number_or_by_id():
     without = fitted(NORMAL.with_row_index().filter(~pl.col("index").is_in([5, 19])).drop("index"), alpha=0.05)
     named = NORMAL.with_columns(lot=pl.format("L{}", pl.int_range(27) + 100))
-    assert [o.id for o in fitted(named, id="lot", alpha=0.05).model.report.phase1.outliers] == ["L105", "L119"]
-    for bundle in (
+    assert [o.id for o in fitted(named, id="lot", alpha=0.05).report.phase1.outliers] == ["L105", "L119"]
+    for model in (
         fitted(NORMAL, alpha=0.05, exclude=["5", "19"]),
         fitted(named, alpha=0.05, id="lot", exclude=["L105", "L119"]),
     ):
-        assert (bundle.model.report.rows, bundle.model.report.phase1.excluded) == (25, (5, 19))
-        assert t2_of(bundle, ROW) == pytest.approx(t2_of(without, ROW), rel=1e-12)
+        assert (model.report.rows, model.report.phase1.excluded) == (25, (5, 19))
+        assert t2_of(model, ROW) == pytest.approx(t2_of(without, ROW), rel=1e-12)
     with pytest.raises(BadInputError, match="'5', which is no value of 'lot'"):
         fitted(named, id="lot", exclude=["5"])
 
@@ -128,4 +128,4 @@ def test_exclude_refits_without_the_rows_by_number_or_by_id():
 def test_outliers_keep_their_row_numbers_after_an_exclusion():
     rows = correlated(np.random.default_rng(4), 60, 3)
     rows[40, 0] += 9
-    assert [o.row for o in fitted(frame(rows), exclude=["2"]).model.report.phase1.outliers] == [40]
+    assert [o.row for o in fitted(frame(rows), exclude=["2"]).report.phase1.outliers] == [40]

@@ -249,7 +249,7 @@ SPELLINGS = {
 def test_times_in_the_usual_spellings(melt, spelling):
     content = NORMAL.with_columns(time=pl.Series(map(SPELLINGS[spelling], TIMES))).write_csv()
     assert [v["time"] for v in verdicts(melt, content, time="time")] == [f"{t.isoformat()}Z" for t in TIMES]
-    assert [(column.name, column.reason) for column in fitted(content).model.report.ignored] == [("time", "timestamp")]
+    assert [(column.name, column.reason) for column in fitted(content).report.ignored] == [("time", "timestamp")]
 
 
 def test_typed_times_from_binary_formats(melt):

@@ -19,12 +19,12 @@ def two(melt):
     return trained(melt, TWO_FAULTS)
 
 
-def labels_of(bundle):
-    return {entry.label: entry.rows for entry in bundle.model.report.diagnoser.labels}
+def labels_of(model):
+    return {entry.label: entry.rows for entry in model.report.diagnoser.labels}
 
 
 def refit(earlier, rows, **options):
-    return keep_diagnoser(fitted(rows, **options), earlier.model, earlier.labelled)
+    return keep_diagnoser(fitted(rows, **options), earlier)
 
 
 @pytest.mark.parametrize(
@@ -39,10 +39,10 @@ def refit(earlier, rows, **options):
     ],
 )
 def test_an_experiment_sheet_gives_the_same_model_as_labels(two, normal, at_fit, at_train):
-    bundle = trained(fitted(normal, **at_fit), FAULT_SHEET, **at_train)
-    assert variables_of(bundle) == NORMAL.columns
-    assert verdicts(bundle, TWO_FAULTS) == verdicts(two, TWO_FAULTS)
-    assert evaluated(bundle, FAULT_SHEET).diagnosis.accuracy == 1
+    model = trained(fitted(normal, **at_fit), FAULT_SHEET, **at_train)
+    assert variables_of(model) == NORMAL.columns
+    assert verdicts(model, TWO_FAULTS) == verdicts(two, TWO_FAULTS)
+    assert evaluated(model, FAULT_SHEET).diagnosis.accuracy == 1
 
 
 def test_a_setting_without_a_nominal_value_is_refused(melt):
@@ -63,13 +63,13 @@ def test_the_spelling_and_order_of_labels_do_not_matter(melt):
 def test_small_classes_and_good_rows_under_another_name_are_held_back(melt):
     rare = FAULTS.filter(pl.col("label") == "extruder_speed:low")
     rows = pl.concat([TWO_FAULTS, rare.head(2), NORMAL.with_columns(label=pl.lit("OK"))], how="vertical_relaxed")
-    bundle = trained(melt, rows)
-    reasons = {entry.label: entry.reason for entry in bundle.model.report.diagnoser.held_back}
+    model = trained(melt, rows)
+    reasons = {entry.label: entry.reason for entry in model.report.diagnoser.held_back}
     assert "too few rows" in reasons["extruder_speed:low"]
     assert "mostly in control" in reasons["OK"]
-    assert "'OK'" in warnings_of(bundle)["labels_held_back"]
-    assert bundle.model.report.diagnoser.parameters == ("gear_pump_speed", "take_up_speed")
-    assert labels_of(trained(bundle, rare.tail(3)))["extruder_speed:low"] == 5
+    assert "'OK'" in warnings_of(model)["labels_held_back"]
+    assert model.report.diagnoser.parameters == ("gear_pump_speed", "take_up_speed")
+    assert labels_of(trained(model, rare.tail(3)))["extruder_speed:low"] == 5
 
 
 def test_training_adds_rows_counts_repeats_once_and_can_start_over(two):
@@ -91,7 +91,7 @@ def test_a_refit_keeps_the_diagnoser_even_on_a_column_that_was_not_monitored():
 
 def test_a_refit_says_why_it_cannot_keep_the_diagnoser_and_loses_no_rows(two):
     wider = refit(two, NORMAL.with_columns(gloss=pl.col("fineness").shuffle(0) / 7))
-    assert wider.model.diagnoser is None
+    assert wider.partitions[0].diagnoser is None
     assert "'gloss'" in warnings_of(wider)["diagnoser_lost"]
     assert labels_of(refit(wider, NORMAL)) == labels_of(two)
 
@@ -100,14 +100,14 @@ def test_a_refit_at_a_new_level_carries_the_faults_along(two):
     def raised(rows):
         return rows.with_columns(pl.col("fineness") + 60)
 
-    bundle = refit(two, raised(NORMAL))
-    assert "'fineness'" in warnings_of(bundle)["faults_shifted"]
-    assert evaluated(bundle, raised(TWO_FAULTS)).diagnosis.accuracy == 1
+    model = refit(two, raised(NORMAL))
+    assert "'fineness'" in warnings_of(model)["faults_shifted"]
+    assert evaluated(model, raised(TWO_FAULTS)).diagnosis.accuracy == 1
 
 
 def test_a_refit_in_other_units_does_not_reuse_the_faults(two):
-    bundle = refit(two, NORMAL.with_columns(pl.col("fineness") / 9))
-    assert "other units" in warnings_of(bundle)["diagnoser_lost"]
+    model = refit(two, NORMAL.with_columns(pl.col("fineness") / 9))
+    assert "other units" in warnings_of(model)["diagnoser_lost"]
 
 
 def test_evaluation_counts(two):
@@ -134,4 +134,4 @@ def test_evaluation_counts(two):
 
 def test_a_setting_that_is_read_back_may_wander():
     rows = NORMAL.with_columns(speed=699 + pl.int_range(pl.len()) % 3)
-    assert fitted(rows, parameters=["speed"]).model.report.rows == 27
+    assert fitted(rows, parameters=["speed"]).report.rows == 27

@@ -1,77 +1,49 @@
-"""Loaded models. Versions are immutable, so they never go stale."""
+"""One process's way to the database, and its cache of loaded models."""
 
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
 from functools import cache
-from typing import Generic, TypeVar
+from operator import itemgetter
 
-from faultlens.model.bundle import LabelledRows, Stored
-from faultlens.model.file import unpack
-from faultlens.model.onset import yardstick_for
-from faultlens.model.recipes import AnyModel
-from faultlens.onset.reference import ReferenceDistribution
+from cachetools import LRUCache
+
+from faultlens.model.model import Model
 from faultlens.store.database import Database
 from faultlens.store.models import ModelStore
 
 _BUDGET_BYTES = 256 * 2**20
-_OVERHEAD_BYTES = 256 * 1024  # the answers that a model builds as it scores
-_Value = TypeVar("_Value")
-
-
-class _RecentlyUsed(Generic[_Value]):
-    def __init__(self) -> None:
-        self._values: OrderedDict[Hashable, tuple[_Value, int]] = OrderedDict()
-        self._bytes = 0
-        self._loading = threading.Lock()
-
-    def get(self, key: Hashable) -> _Value | None:
-        try:
-            self._values.move_to_end(key)
-            return self._values[key][0]
-        except KeyError:
-            return None
-
-    def load(self, key: Hashable, make: Callable[[], tuple[_Value, int]]) -> _Value:
-        """`make` also gives the value's size."""
-        if (value := self.get(key)) is not None:
-            return value
-        with self._loading:
-            if (value := self.get(key)) is None:
-                value, size = make()
-                self._bytes += size
-                while self._values and self._bytes > _BUDGET_BYTES:
-                    self._bytes -= self._values.popitem(last=False)[1][1]
-                self._values[key] = value, size
-            return value
+_OVERHEAD_BYTES = 256 * 1024  # for each partition: the answers that it builds as it scores
 
 
 class ModelCache:
+    """The models used last. Versions are immutable, so they never go stale."""
+
     def __init__(self, store: ModelStore) -> None:
         self._store = store
-        self._models: _RecentlyUsed[AnyModel] = _RecentlyUsed()
-        self._yardsticks: _RecentlyUsed[ReferenceDistribution] = _RecentlyUsed()
+        self._models: LRUCache[tuple[str, int], tuple[Model, int]] = LRUCache(_BUDGET_BYTES, itemgetter(1))
+        # Two locks, so that the event loop never waits while another model loads.
+        self._using, self._loading = threading.Lock(), threading.Lock()
 
-    def get(self, name: str, version: int) -> AnyModel | None:
-        return self._models.get((name, version))
+    def get(self, name: str, version: int) -> Model | None:
+        """The model if it is loaded."""
+        with self._using:
+            try:
+                return self._models[name, version][0]
+            except KeyError:
+                return None
 
-    def load(self, name: str, version: int) -> AnyModel:
-        def make() -> tuple[AnyModel, int]:
-            packed = self._store.packed(name, version, "model")
-            model: AnyModel = unpack(packed, AnyModel)
-            model.warm_up()
-            return model, 2 * len(packed) + _OVERHEAD_BYTES * max(len(model.report.recipes), 1)
-
-        return self._models.load((name, version), make)
-
-    def reference(self, name: str, version: int, recipe: str | None) -> ReferenceDistribution:
-        def make() -> tuple[ReferenceDistribution, int]:
-            stored = Stored(self.load(name, version), self._store.load_phase_one(name, version), LabelledRows())
-            part = stored.bundle().by_recipe()[recipe]
-            reference = yardstick_for(part.model, part.phase1)
-            return reference, reference.size + _OVERHEAD_BYTES
-
-        return self._yardsticks.load((name, version, recipe), make)
+    def load(self, name: str, version: int) -> Model:
+        if model := self.get(name, version):
+            return model
+        with self._loading:
+            if model := self.get(name, version):
+                return model
+            model, stored_bytes = self._store.load_with_size(name, version)
+            for partition in model.partitions:
+                partition.warm_up()
+            size = 2 * stored_bytes + _OVERHEAD_BYTES * len(model.partitions)
+            with self._using:  # one that is larger than the budget is kept alone
+                self._models[name, version] = model, min(size, _BUDGET_BYTES)
+            return model
 
 
 class Storage:

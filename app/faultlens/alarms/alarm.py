@@ -85,9 +85,9 @@ class Tally(Struct):
     def add(self, signal: Observation) -> None:
         self.quiet, self.quiet_since = {}, None
         for entry in [entry for entry in signal.contributions if entry.flagged] or signal.contributions[:1]:
-            own = self.flags.get(entry.variable) or self.flags.setdefault(entry.variable, _Flags(entry))
-            own.latest, own.count, own.d = entry, own.count + 1, own.d + entry.d
-            own.lean += (entry.direction == "high") - (entry.direction == "low")
+            flags = self.flags.get(entry.variable) or self.flags.setdefault(entry.variable, _Flags(entry))
+            flags.latest, flags.count, flags.d = entry, flags.count + 1, flags.d + entry.d
+            flags.lean += (entry.direction == "high") - (entry.direction == "low")
         if diagnosis := signal.diagnosis:
             for vote in self.votes.values():
                 vote.say *= _FADING
@@ -96,7 +96,7 @@ class Tally(Struct):
 
 
 class StoredAlarm(Struct):
-    """As it is stored. The tally is dropped when the episode ends."""
+    """An alarm as it is stored. The tally is dropped when the episode ends."""
 
     alarm: Alarm
     tally: Tally | None
@@ -115,12 +115,12 @@ def add_signal(alarm: Alarm, tally: Tally, signal: Observation) -> None:
 
 def describe(alarm: Alarm, tally: Tally) -> None:
     """Bring the variables, the diagnosis and the summary up to date."""
-    ranked = sorted(tally.flags.values(), key=lambda own: -own.d)
+    ranked = sorted(tally.flags.values(), key=lambda flags: -flags.d)
     alarm.variables, named = [], list[tuple[str, int, str | None]]()
-    for own in ranked[:MOST_VARIABLES]:
-        entry, share = own.latest, own.count / alarm.signals
-        direction = entry.direction and ("high" if own.lean > 0 else "low" if own.lean else entry.direction)
-        alarm.variables.append(Leader(entry.variable, own.d / own.count, direction, entry.kind, share))
+    for flags in ranked[:MOST_VARIABLES]:
+        entry, share = flags.latest, flags.count / alarm.signals
+        direction = entry.direction and ("high" if flags.lean > 0 else "low" if flags.lean else entry.direction)
+        alarm.variables.append(Leader(entry.variable, flags.d / flags.count, direction, entry.kind, share))
         if share >= _LEADING_SHARE or not named:
             named.append((entry.variable, mark_of(entry.kind, direction), entry.level))
     tally.votes = {label: vote for label, vote in tally.votes.items() if vote.say > 0.01}

@@ -49,10 +49,10 @@ def _working(storage: Storage, number: int) -> Iterator[tuple[Ledger, StoredAlar
         ledger = Ledger(
             Pending(connection), streams.existing(connection, _existing(connection, number).alarm.stream, locked=True)
         )
-        kept = _existing(connection, number)  # again, now that no write can change it
-        before = kept.alarm.state
-        yield ledger, kept
-        for change, state in ((-1, before), (1, kept.alarm.state)):
+        stored = _existing(connection, number)  # again, now that no write can change it
+        before = stored.alarm.state
+        yield ledger, stored
+        for change, state in ((-1, before), (1, stored.alarm.state)):
             ledger.progress.open_alarms += change * (state == "open")
             ledger.progress.acknowledged_alarms += change * (state == "acknowledged")
         ledger.save()
@@ -61,14 +61,14 @@ def _working(storage: Storage, number: int) -> Iterator[tuple[Ledger, StoredAlar
 
 def acknowledge(storage: Storage, number: int, given: Acknowledgement, actor: str) -> Alarm:
     """A second call changes nothing, so it is safe to retry."""
-    with _working(storage, number) as (ledger, kept):
-        alarm = kept.alarm
+    with _working(storage, number) as (ledger, stored):
+        alarm = stored.alarm
         if alarm.state == "resolved":
             raise ConflictError(f"Alarm {number} is already resolved, so it needs no acknowledging.")
         if alarm.state == "open":
             alarm.state, alarm.acknowledged_at, alarm.acknowledged_by = "acknowledged", ledger.now, actor
             alarm.note = given.note
-            save_alarm(ledger, kept, ["alarm.acknowledged"])
+            save_alarm(ledger, stored, ["alarm.acknowledged"])
             audit.record(ledger.connection, actor, "alarm.acknowledge", number, stream=alarm.stream, note=given.note)
     return alarm
 
@@ -79,8 +79,8 @@ def resolve(storage: Storage, number: int, given: Resolution, actor: str) -> Ala
     false_alarm = given.false_alarm or label_key(cause or "") in _NO_FAULT
     if false_alarm and cause and label_key(cause) not in _NO_FAULT:
         raise BadInputError(f"A false alarm has no cause, but {quote(cause)} is given. Send one or the other.")
-    with _working(storage, number) as (ledger, kept):
-        alarm = kept.alarm
+    with _working(storage, number) as (ledger, stored):
+        alarm = stored.alarm
         outcome = cause, false_alarm, alarm.note if given.note is None else given.note
         if alarm.state == "resolved" and outcome == (alarm.cause, alarm.false_alarm, alarm.note):
             return alarm
@@ -91,11 +91,11 @@ def resolve(storage: Storage, number: int, given: Resolution, actor: str) -> Ala
             )
         ongoing = alarm.ended_at is None
         if ongoing:
-            end_episode(ledger.progress, kept)
+            end_episode(ledger.progress, stored)
             ledger.progress.settled = alarm.last_sequence + 1
         alarm.state, alarm.resolved_at, alarm.resolved_by = "resolved", ledger.now, actor
         alarm.cause, alarm.false_alarm, alarm.note = outcome
-        save_alarm(ledger, kept, ["alarm.ended", "alarm.resolved"] if ongoing else ["alarm.resolved"])
+        save_alarm(ledger, stored, ["alarm.ended", "alarm.resolved"] if ongoing else ["alarm.resolved"])
         detail = {"stream": alarm.stream, "cause": cause, "false_alarm": false_alarm, "note": given.note}
         audit.record(ledger.connection, actor, "alarm.resolve", number, **detail)
     return alarm

@@ -27,57 +27,59 @@ class Event(Struct):
     data: Alarm
 
 
-def save_alarm(ledger: Ledger, kept: StoredAlarm, events: Sequence[EventType]) -> None:
-    alarm = kept.alarm
+def save_alarm(ledger: Ledger, stored: StoredAlarm, events: Sequence[EventType]) -> None:
+    alarm = stored.alarm
     listed = {name: getattr(alarm, name) for name in ("state", "first_sequence", "last_sequence", "signals")}
-    alarms.save(ledger.pending, alarm.id, content=json.encode(kept), **listed)
+    alarms.save(ledger.pending, alarm.id, content=json.encode(stored), **listed)
     if events:
         outbox.enqueue(
             ledger.connection, alarm.stream, [json.encode(Event(event, ledger.now, alarm)) for event in events]
         )
 
 
-def end_episode(progress: Progress, kept: StoredAlarm) -> None:
-    alarm, quiet_since = kept.alarm, kept.tally.quiet_since if kept.tally else None
-    alarm.ended_at, kept.tally = max(quiet_since or alarm.last_signal_at, alarm.last_signal_at), None
+def end_episode(progress: Progress, stored: StoredAlarm) -> None:
+    alarm, quiet_since = stored.alarm, stored.tally.quiet_since if stored.tally else None
+    alarm.ended_at, stored.tally = max(quiet_since or alarm.last_signal_at, alarm.last_signal_at), None
     progress.alarm = None
     if alarm.signals >= _SUBSTANTIAL_SIGNALS:
         progress.settled = alarm.last_sequence + 1
 
 
-def _is_over(kept: StoredAlarm, verdict: Observation) -> bool:
+def _is_over(stored: StoredAlarm, verdict: Observation) -> bool:
     """Before this verdict. A line that was good when it stopped does not take its alarm into the next day."""
-    was_quiet = bool(kept.tally and kept.tally.quiet)
-    return kept.alarm.model != verdict.model or (was_quiet and verdict.moment - kept.alarm.last_signal_at > QUIET_TIME)
+    was_quiet = bool(stored.tally and stored.tally.quiet)
+    return stored.alarm.model != verdict.model or (
+        was_quiet and verdict.moment - stored.alarm.last_signal_at > QUIET_TIME
+    )
 
 
 class Episodes:
     def __init__(self, ledger: Ledger, cache: ModelCache) -> None:
         self._ledger, self._cache, self._progress = ledger, cache, ledger.progress
-        stored = self._progress.alarm and alarms.find(ledger.connection, self._progress.alarm)
-        self._kept = decode_alarm(stored) if stored else None
+        content = self._progress.alarm and alarms.find(ledger.connection, self._progress.alarm)
+        self._ongoing = decode_alarm(content) if content else None
         self._events: list[EventType] = []
         self._to_date: int | None = None  # the signal at which the onset is due again
         self._changed = False
 
     def observe(self, verdict: Observation) -> None:
         """Call before the verdict is stored, since a signal gets its alarm's id here."""
-        if self._kept and _is_over(self._kept, verdict):
-            self._end(self._kept)
-        kept = self._kept or (self._open(verdict) if verdict.status == "out_of_control" else None)
-        if kept is None or (tally := kept.tally) is None:
+        if self._ongoing and _is_over(self._ongoing, verdict):
+            self._end(self._ongoing)
+        stored = self._ongoing or (self._open(verdict) if verdict.status == "out_of_control" else None)
+        if stored is None or (tally := stored.tally) is None:
             return
         self._changed = True
-        if is_checkpoint(kept.alarm, tally, verdict):
+        if is_checkpoint(stored.alarm, tally, verdict):
             self._to_date = verdict.sequence
         if verdict.status == "out_of_control":
-            add_signal(kept.alarm, tally, verdict)
-            verdict.alarm = kept.alarm.id
+            add_signal(stored.alarm, tally, verdict)
+            verdict.alarm = stored.alarm.id
         elif verdict.status == "in_control":
             run = verdict.run or ""
             tally.quiet[run], tally.quiet_since = tally.quiet.get(run, 0) + 1, tally.quiet_since or verdict.moment
             if tally.quiet[run] >= QUIET_ROWS or sum(tally.quiet.values()) >= QUIET_IN_ALL:
-                self._end(kept)
+                self._end(stored)
 
     def _open(self, signal: Observation) -> StoredAlarm:
         stream = self._ledger.stream
@@ -92,25 +94,25 @@ class Episodes:
             last_sequence=signal.sequence,
         )
         self._progress.alarm, self._progress.open_alarms = alarm.id, self._progress.open_alarms + 1
-        self._kept, self._events = StoredAlarm(alarm, Tally(origin=(signal.run, signal.recipe))), ["alarm.opened"]
-        return self._kept
+        self._ongoing, self._events = StoredAlarm(alarm, Tally(origin=(signal.run, signal.recipe))), ["alarm.opened"]
+        return self._ongoing
 
-    def _update(self, kept: StoredAlarm) -> None:
-        assert kept.tally is not None
-        alarm, label = kept.alarm, kept.alarm.diagnosis and kept.alarm.diagnosis.label
-        describe(alarm, kept.tally)
+    def _update(self, stored: StoredAlarm) -> None:
+        assert stored.tally is not None
+        alarm, label = stored.alarm, stored.alarm.diagnosis and stored.alarm.diagnosis.label
+        describe(alarm, stored.tally)
         if self._to_date is not None:
             alarm.onset = date_signal(self._ledger, self._cache, alarm, self._to_date)
         if not self._events and label != (alarm.diagnosis and alarm.diagnosis.label):
             self._events.append("alarm.updated")
 
-    def _end(self, kept: StoredAlarm) -> None:
-        self._update(kept)
-        end_episode(self._progress, kept)
-        save_alarm(self._ledger, kept, [*self._events, "alarm.ended"])
-        self._kept, self._events, self._to_date, self._changed = None, [], None, False
+    def _end(self, stored: StoredAlarm) -> None:
+        self._update(stored)
+        end_episode(self._progress, stored)
+        save_alarm(self._ledger, stored, [*self._events, "alarm.ended"])
+        self._ongoing, self._events, self._to_date, self._changed = None, [], None, False
 
     def save(self) -> None:
-        if self._kept and self._changed:
-            self._update(self._kept)
-            save_alarm(self._ledger, self._kept, self._events)
+        if self._ongoing and self._changed:
+            self._update(self._ongoing)
+            save_alarm(self._ledger, self._ongoing, self._events)

@@ -6,13 +6,12 @@ import numpy as np
 
 from faultlens.alarms.alarm import Alarm, Tally
 from faultlens.errors import BadInputError
-from faultlens.model.onset import Onset, locate
-from faultlens.model.options import RoleOptions
-from faultlens.model.recipes import model_for
+from faultlens.model.binding import RoleCells
+from faultlens.model.onset import Onset, locate, reference_for
 from faultlens.storage import ModelCache
 from faultlens.streams.ledger import Ledger
 from faultlens.streams.records import Observation
-from faultlens.streams.rows import RUN, SUBGROUP, table_for
+from faultlens.streams.rows import measurements_in
 
 VERDICTS_BEFORE, VERDICTS_AFTER = 200, 300  # the first signal
 # Fixed, so that the estimate does not depend on how the rows were divided among requests.
@@ -32,27 +31,27 @@ def is_checkpoint(alarm: Alarm, tally: Tally, verdict: Observation) -> bool:
 
 
 def date_signal(ledger: Ledger, cache: ModelCache, alarm: Alarm, sequence: int) -> Onset | None:
-    """From the verdicts of that signal's run and recipe, up to it."""
+    """Date the alarm from the verdicts of one signal's run and recipe, up to that signal."""
     *earlier, signal = ledger.between(
         max(alarm.first_sequence - VERDICTS_BEFORE, ledger.progress.settled), sequence + 1
     )
-    earlier = [own for own in earlier if own.run == signal.run and own.moment <= signal.moment]
-    earlier.sort(key=lambda own: own.moment)
-    same = takewhile(lambda own: (own.model, own.recipe) == (signal.model, signal.recipe), reversed(earlier))
+    earlier = [verdict for verdict in earlier if verdict.run == signal.run and verdict.moment <= signal.moment]
+    earlier.sort(key=lambda verdict: verdict.moment)
+    same = takewhile(
+        lambda verdict: (verdict.model, verdict.recipe) == (signal.model, signal.recipe), reversed(earlier)
+    )
     window = [*reversed(list(same)), signal]
 
-    model = model_for(cache.load(signal.model, signal.version), signal.recipe)
-    grouped = bool(model.baseline.group_size)
-    groups = [own.rows if grouped else own.rows[:1] for own in window]
-    names = np.repeat(np.arange(len(groups)).astype(str), list(map(len, groups))).tolist()
-    table = table_for(
-        model, [cells for group in groups for cells in group], **{SUBGROUP: names, RUN: [None] * len(names)}
-    )
-    sample = model.binding.read(table, RoleOptions(run=RUN, subgroup=SUBGROUP if grouped else None), False).sample
+    model = cache.load(signal.model, signal.version)
+    partition, grouped = model.partition_for(signal.recipe), bool(model.report.subgroups)
+    units = [verdict.rows if grouped else verdict.rows[:1] for verdict in window]
+    names = np.repeat(np.arange(len(units)).astype(str), list(map(len, units))).tolist() if grouped else None
+    table = measurements_in([cells for rows in units for cells in rows], partition.report.variables)
+    sample = partition.binding.read(table, RoleCells(subgroups=names), None).sample
     try:
-        change = locate(model, cache.reference(signal.model, signal.version, signal.recipe), sample, certain=True)
-    except BadInputError:  # a drifting variable cannot be judged from one row
+        change = locate(partition, reference_for(model, model.code_of(signal.recipe)), sample, certain=True)
+    except BadInputError:  # a drifting variable cannot be scored from one row
         return None
     assert change is not None
-    first, span = window[change.start], [own.sequence for own in window[change.span]]
+    first, span = window[change.start], [verdict.sequence for verdict in window[change.span]]
     return Onset(first.sequence, [min(span), max(span)], first.moment, first.id, change.kind, change.variables)

@@ -24,9 +24,15 @@ class Webhook(Struct):
     last_error: str | None
 
 
-def _described(connection: sa.Connection, own: Destination, secret: str | None = None) -> Webhook:
+def _described(connection: sa.Connection, destination: Destination, secret: str | None = None) -> Webhook:
     return Webhook(
-        own.name, own.url, own.stream, secret, outbox.backlog(connection, own.name), own.failures, own.last_error
+        destination.name,
+        destination.url,
+        destination.stream,
+        secret,
+        outbox.backlog(connection, destination.name),
+        destination.failures,
+        destination.last_error,
     )
 
 
@@ -43,7 +49,7 @@ def read_webhook(storage: Storage, name: str) -> Webhook:
 
 def list_webhooks(storage: Storage, after: str = "", limit: int | None = None) -> list[Webhook]:
     with storage.transaction() as connection:
-        return [_described(connection, own) for own in outbox.listed(connection, after, limit)]
+        return [_described(connection, destination) for destination in outbox.listed(connection, after, limit)]
 
 
 def put_webhook(storage: Storage, name: str, settings: WebhookSettings, actor: str) -> Webhook:

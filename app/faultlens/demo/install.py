@@ -1,19 +1,14 @@
 """Adding the demo model and its stream to a database."""
 
-import json
 from datetime import timedelta
 
 import numpy as np
 
+import faultlens
 from faultlens import demo
 from faultlens.alarms.alarms import list_alarms, resolve
 from faultlens.alarms.options import Resolution
 from faultlens.errors import FaultlensError, Notice
-from faultlens.model.fitting.fit import fit
-from faultlens.model.options import FitOptions, ScoreOptions, TrainOptions
-from faultlens.model.scoring import score
-from faultlens.model.training.train import train
-from faultlens.model.verdicts.nested import in_table_order
 from faultlens.storage import Storage
 from faultlens.store import streams
 from faultlens.store.clock import now
@@ -23,15 +18,17 @@ from faultlens.store.models import Change
 from faultlens.streams.options import StreamSettings, WriteOptions
 from faultlens.streams.streams import put_stream
 from faultlens.streams.writing import Write, write_all
-from faultlens.tables.read import read_table
+from faultlens.tables.options import ReadOptions
+from faultlens.tables.read import to_table
 from faultlens.tables.table import RowTable, Source, Table
 
 _NORMAL_ROWS, _FAULTY_ROWS, _FAULT = 140, 20, "take_up_speed:low"
 _DESCRIPTION = "Simulated: rows drawn around the study's normal running, then an invented drop in take-up speed."
 
 
-def _history(normal: Table, faults: Table) -> Table:
+def _history() -> Table:
     """A row every five minutes up to now. The study's own rows were too few to hold a history."""
+    normal, faults = (to_table(path, ReadOptions()) for path in (demo.NORMAL, demo.SIMULATED_FAULTS))
     good = normal.numbers(normal.names)
     effect = faults.numbers(normal.names)[np.array(faults.texts("label")) == _FAULT].mean(axis=0) - good.mean(axis=0)
     values = np.random.default_rng(0).multivariate_normal(
@@ -44,19 +41,16 @@ def _history(normal: Table, faults: Table) -> Table:
 
 
 def _add(storage: Storage) -> None:
-    fitting, training = FitOptions(alpha=demo.ALPHA), TrainOptions()
-    normal = read_table(demo.NORMAL.read_bytes(), "text/csv", fitting)
-    faults = read_table(demo.SIMULATED_FAULTS.read_bytes(), "text/csv", training)
-    fitted, _ = fit(normal, fitting)
+    fitted = faultlens.fit(demo.NORMAL, alpha=demo.ALPHA)
     simulated = Notice("simulated_faults", "The demo's fault rows are simulated; its normal rows were measured.")
-    trained = train(fitted, faults, training).with_warnings(simulated)
+    trained = fitted.train(demo.SIMULATED_FAULTS).with_warnings(simulated)
     storage.models.add_version(Change(demo.NAME, None, COMMAND, "model.fit"), fitted, activate=True)
     storage.models.add_version(Change(demo.NAME, 1, COMMAND, "model.train"), trained, activate=True)
     with storage.transaction() as connection:
         if streams.find(connection, demo.STREAM):
             return
     put_stream(storage, demo.STREAM, StreamSettings(model=demo.NAME, description=_DESCRIPTION), COMMAND)
-    write_all(storage, [Write(demo.STREAM, _history(normal, faults), WriteOptions(time="time"))])
+    write_all(storage, [Write(demo.STREAM, _history(), WriteOptions(time="time"))])
     for alarm in list_alarms(storage, demo.STREAM, "open", None, None, None):
         if alarm.last_sequence < _NORMAL_ROWS:
             resolve(
@@ -72,14 +66,11 @@ def install(url: str) -> str:
         if not storage.models.exists(demo.NAME):
             _add(storage)
     try:
-        model, options = storage.cache.load(demo.NAME, storage.models.resolve(demo.NAME, None)), ScoreOptions()
-        parts, _ = score(
-            model, read_table(json.dumps(demo.FAULT_ROW).encode(), "application/json", options), {}, options
-        )
+        model = storage.cache.load(demo.NAME, storage.models.resolve(demo.NAME, None))
+        verdict = model.score(demo.FAULT_ROW, summary=True).row(0, named=True)
     except FaultlensError as error:
         return f"The name {demo.NAME} is taken, and that model was left as it is. {error}"
     finally:
         storage.close()
-    verdict = in_table_order(parts, top=0)[0]
-    label = f"\n  label: {verdict.diagnosis.label}" if verdict.diagnosis else ""
-    return f"{verdict.status}: {verdict.summary}{label}"
+    label = f"\n  label: {verdict['label']}" if verdict["label"] else ""
+    return f"{verdict['status']}: {verdict['summary']}{label}"

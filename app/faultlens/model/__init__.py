@@ -1,1 +1,1 @@
-"""A frozen model: columns, charts and a diagnoser. Fit, train, score, evaluate, and its file."""
+"""A model: fitting, training, scoring, evaluating and dating with it, and its file."""

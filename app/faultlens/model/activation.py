@@ -15,7 +15,9 @@ def reason_to_wait(new: Report, active: Report) -> Notice | None:
     elif new.roles.by and key(new.roles.by) != key(active.roles.by or ""):
         why = f"it needs the column {quote(new.roles.by)}"
     elif lost := [
-        own.name for own in active.recipes if level_key(own.name) not in {level_key(kept.name) for kept in new.recipes}
+        recipe.name
+        for recipe in active.recipes
+        if level_key(recipe.name) not in {level_key(kept.name) for kept in new.recipes}
     ]:
         why = f"it has no baseline of its own for {quote_all(lost)}"
     elif active.diagnoser and not new.diagnoser:

@@ -1,9 +1,13 @@
-"""From a table to a sample: columns bound, rows in time order, subgroups gathered."""
+"""Binding a table to a model: its columns are found by name, and its rows are put in time order and into units.
+
+Every operation binds in the same two steps. `read_roles` reads the columns that say which row is which, and
+`Binding.read` reads the measurements. Whatever can refuse a table happens in these two.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -11,38 +15,70 @@ from msgspec import Struct
 
 from faultlens.arrays import Floats, Ints
 from faultlens.baseline.rows import Sample
-from faultlens.errors import quote
+from faultlens.errors import BadInputError, quote
 from faultlens.model.categories import Category
 from faultlens.model.options import RoleOptions
 from faultlens.model.report import Roles
-from faultlens.model.state import number_runs
-from faultlens.model.units import gather
-from faultlens.tables.table import Table
+from faultlens.model.units import to_units
+from faultlens.tables.table import Table, Texts
 
 _Cell = TypeVar("_Cell")
+AS_FITTED = RoleOptions()  # names no columns of its own
 
 
-@dataclass(slots=True)
-class BoundRows:
-    sample: Sample
-    rows: Ints | None  # for each verdict, its first row in the table; None if they are the table's rows in order
-    run_names: list[str | None]
-    level_texts: list[list[str | None]]  # these, `ids` and `times` are by table row
-    ids: list[str | None] | None
-    times: list[datetime | None] | None
-    subgroup_names: list[str | None] | None
-    members: Ints | None = None  # the table's rows in the subgroups' order
-    origin: Ints | None = None  # if the table is one recipe's part of another, each row's place there
-    recipes: list[str | None] | None = None  # by table row
-    unseen_in: str | None = None  # the recipe column, if the model has no baseline for these rows
+def _take(cells: Sequence[_Cell] | None, rows: list[int]) -> list[_Cell] | None:
+    return None if cells is None else [cells[row] for row in rows]
 
-    def table_rows(self) -> Ints:
-        """Each verdict's first row in the caller's table."""
-        rows = np.arange(len(self.sample.runs)) if self.rows is None else self.rows
-        return rows if self.origin is None else self.origin[rows]
 
-    def by_verdict(self, cells: Sequence[_Cell]) -> Sequence[_Cell]:
-        return cells if self.rows is None else [cells[row] for row in self.rows.tolist()]
+class RoleCells(NamedTuple):
+    """The cells of the columns that have a role. Each is None where there is no such column."""
+
+    ids: Texts | None = None
+    times: Sequence[datetime | None] | None = None
+    runs: Texts | None = None
+    subgroups: Texts | None = None
+    recipes: Texts | None = None
+
+    def take(self, rows: Ints) -> "RoleCells":
+        if not any(self):
+            return self
+        listed = rows.tolist()
+        return RoleCells._make(_take(cells, listed) for cells in self)
+
+    def time_order(self, kept: Ints | None = None) -> Ints | None:
+        """The `kept` rows in time order. None stands for all the rows as they are."""
+        if not self.times or len(self.times) == 1:
+            return kept
+        return time_order(self.times) if kept is None else kept[time_order([self.times[row] for row in kept.tolist()])]
+
+
+def role_columns(table: Table, roles: Roles, asked: RoleOptions) -> tuple[str | None, ...]:
+    """The names of the columns that `RoleCells` holds, in its order."""
+    if asked.subgroup and not (roles.subgroup or roles.subgroup_size):
+        raise BadInputError("This model was fitted on single rows. Fit one with `subgroup` to score subgroups.")
+    return (
+        table.optional(asked.id, roles.id),
+        table.optional(asked.time, roles.time),
+        table.optional(asked.run, roles.run),
+        asked.subgroup or roles.subgroup,
+        roles.by,
+    )
+
+
+def read_roles(table: Table, roles: Roles, asked: RoleOptions, date_order: str | None) -> RoleCells:
+    """`roles` are the columns named at the fit, and `asked` those named now."""
+    id_, time, run, subgroup, by = role_columns(table, roles, asked)
+    cells = RoleCells(
+        table.texts(id_) if id_ else None,
+        table.times(time, date_order) if time else None,
+        table.texts(run) if run else None,
+        table.texts(subgroup) if subgroup else None,
+        table.texts(by) if by else None,
+    )
+    if subgroup and cells.subgroups and None in cells.subgroups:
+        complaint = f"the cell is empty. Every row needs its {quote(subgroup)}."
+        raise table.cell_error(cells.subgroups.index(None), subgroup, complaint)
+    return cells
 
 
 def time_order(times: Sequence[datetime | None]) -> Ints:
@@ -61,58 +97,73 @@ def time_order(times: Sequence[datetime | None]) -> Ints:
     return np.argsort(stamps, kind="stable")
 
 
-def subgroup_names(table: Table, column: str) -> list[str | None]:
-    names = table.texts(column)
-    if None in names:
-        raise table.cell_error(names.index(None), column, f"the cell is empty. Every row needs its {quote(column)}.")
-    return names
+def number_runs(names: Sequence[str | None] | None, rows: int) -> tuple[list[str | None], Ints]:
+    """The distinct runs in order of appearance, and each row's place among them."""
+    if names is None:
+        return [None], np.zeros(rows, np.int64)
+    places = {name: place for place, name in enumerate(dict.fromkeys(names))}
+    return list(places), np.fromiter(map(places.__getitem__, names), np.int64, rows)
+
+
+@dataclass(slots=True)
+class BoundRows:
+    """A table's rows as a sample of units, and what an answer repeats of each unit."""
+
+    sample: Sample
+    run_names: list[str | None]  # for each run number in the sample
+    cells: RoleCells  # of each unit's first row, as are `level_texts`
+    level_texts: list[Texts]  # one list for each category
+    first_rows: Ints | None = None  # in the table; None if the units are the table's rows in order
+    members: Ints | None = None  # for subgroups, the table's rows in the sample's order
+    unseen_in: str | None = None  # the recipe column, if the model has no baseline for these rows
+
+    def table_rows(self) -> Ints:
+        """Each unit's first row in the table."""
+        return np.arange(len(self.sample.runs)) if self.first_rows is None else self.first_rows
+
+    def take(self, units: Ints) -> "BoundRows":
+        """What an answer repeats of some units. The sample stays whole."""
+        return replace(
+            self,
+            cells=self.cells.take(units),
+            level_texts=[[texts[unit] for unit in units.tolist()] for texts in self.level_texts],
+            first_rows=units if self.first_rows is None else self.first_rows[units],
+        )
+
+    def renumber(self, rows: Ints) -> None:
+        """Count the rows as a larger table does, of which these were the `rows`."""
+        self.first_rows = rows if self.first_rows is None else rows[self.first_rows]
+        self.members = None if self.members is None else rows[self.members]
 
 
 class Binding(Struct, frozen=True):
-    """The columns that a model reads."""
+    """The columns that a partition reads."""
 
     numbers: tuple[str, ...]  # in the baseline's order
     categories: tuple[Category, ...]
     roles: Roles
     date_order: str | None  # Phase I's, for dates that leave it open
 
-    def read(
-        self,
-        table: Table,
-        asked: RoleOptions,
-        in_time_order: bool,
-        kept: Ints | None = None,
-        values: Floats | None = None,
-    ) -> BoundRows:
-        """`kept` picks rows of the table; `values` stands in for its numbers."""
-        self.roles.check_subgroups(asked)
-        if self.categories:
+    def read(self, table: Table, cells: RoleCells, order: Ints | None, values: Floats | None = None) -> BoundRows:
+        """Read the rows that `order` lists, or all as they stand. `values` stands in for the table's numbers."""
+        if self.categories:  # so that one error names every absent column
             table.positions((*self.numbers, *(category.name for category in self.categories)))
         values = table.numbers(self.numbers) if values is None else values
-        texts = [table.texts(category.name) for category in self.categories]
+        texts: list[Texts] = [table.texts(category.name) for category in self.categories]
         levels = np.empty((table.height, len(texts)), np.int64)
         for column, category in enumerate(self.categories):
             levels[:, column] = category.codes(texts[column])
-        id_column, time_column = self.roles.column(table, "id", asked), self.roles.column(table, "time", asked)
-        times = table.times(time_column, self.date_order) if time_column else None
-        run_column = self.roles.column(table, "run", asked)
-        run_names, run_numbers = number_runs(table.texts(run_column) if run_column else None, table.height)
-
-        sample, rows = Sample(values, levels, run_numbers), kept
-        if times and in_time_order and table.height > 1:
-            rows = time_order(times) if kept is None else kept[time_order([times[row] for row in kept.tolist()])]
-        if rows is not None:
-            sample = sample.take(rows)
-        bound = BoundRows(sample, rows, run_names, texts, table.texts(id_column) if id_column else None, times, None)
-        if self.roles.subgroup or self.roles.subgroup_size:
-            self._gather(table, asked, bound)
+        run_names, runs = number_runs(cells.runs, table.height)
+        bound = BoundRows(Sample(values, levels, runs), run_names, cells, texts)
+        if order is not None:
+            bound = bound.take(order)
+            bound.sample = bound.sample.take(order)
+        sample, members, first_rows = to_units(bound.sample, bound.cells.subgroups, self.roles.subgroup_size)
+        if members is not None and first_rows is not None:
+            bound = replace(bound.take(first_rows), sample=sample, members=bound.table_rows()[members])
         return bound
 
-    def _gather(self, table: Table, asked: RoleOptions, bound: BoundRows) -> None:
-        names = None
-        if column := asked.subgroup or self.roles.subgroup:
-            names = bound.by_verdict(subgroup_names(table, column))
-        grouped = gather(bound.sample.values, bound.sample.runs, names, self.roles.subgroup_size)
-        rows = np.arange(table.height) if bound.rows is None else bound.rows
-        bound.rows, bound.members = rows[grouped.firsts], rows[grouped.members]
-        bound.sample, bound.subgroup_names = grouped.sample, grouped.names
+    def read_as_fitted(self, table: Table, kept: Ints | None = None, values: Floats | None = None) -> BoundRows:
+        """Read the `kept` rows of a Phase-I table, in time order."""
+        cells = read_roles(table, self.roles, AS_FITTED, self.date_order)
+        return self.read(table, cells, cells.time_order(kept), values)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import compress, groupby
-from typing import Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -12,14 +12,17 @@ from faultlens.arrays import Ints
 from faultlens.diagnosis.answers import Diagnosis
 from faultlens.diagnosis.labels import faults_of, parameter_keys, unify
 from faultlens.errors import Notice, quote
+from faultlens.model.labels import read_labels
 from faultlens.model.machine_settings import resolve_settings
 from faultlens.model.options import EvaluateOptions
-from faultlens.model.recipes import AnyModel
 from faultlens.model.report import Confusion
-from faultlens.model.scoring import judge, read
-from faultlens.model.training.labelled import read_labels
+from faultlens.model.scoring import score
 from faultlens.model.verdicts.columns import NOT_SCORED, OUT_OF_CONTROL
+from faultlens.tables.picked import Picker
 from faultlens.tables.table import Table
+
+if TYPE_CHECKING:
+    from faultlens.model.model import Model
 
 
 class Detection(Struct):
@@ -63,9 +66,7 @@ class DiagnosisFigures(Struct):
     confusion: list[Confusion]
 
 
-class Evaluation(Struct):
-    model: str
-    version: int
+class Figures(Struct, kw_only=True):
     rows: int
     detection: Detection
     diagnosis: DiagnosisFigures | None
@@ -82,13 +83,17 @@ class Outcomes(NamedTuple):
     diagnoses: dict[int, Diagnosis]
 
 
-def _outcomes(model: AnyModel, table: Table, options: EvaluateOptions) -> Outcomes:
+def _outcomes(model: "Model", table: Table, options: EvaluateOptions) -> Outcomes:
     labels: list[str | None] = []
+    parts, picker = model.bind(table, options), Picker(table)
     status, runs, diagnoses = [], [], dict[int, Diagnosis]()
-    for number, (own, rows, bound) in enumerate(read(model, table, options).parts):
-        verdicts, _ = judge(own, bound, {}, explain_all=False)
-        diagnoses.update((len(labels) + row, diagnosis) for row, diagnosis in verdicts.diagnosed())
-        labels += bound.by_verdict(read_labels(rows, options, resolve_settings(options, own.report.settings, {})))
+    for number, (part, verdicts) in enumerate(zip(parts, score(parts)[0], strict=True)):
+        diagnoses.update((len(labels) + unit, diagnosis) for unit, diagnosis in verdicts.diagnosed())
+        rows, first_rows = table, part.bound.table_rows()
+        if part.rows is not None:  # each recipe has nominal settings of its own
+            rows, first_rows = picker.pick(part.rows, {}), np.searchsorted(part.rows, first_rows)
+        by_row = read_labels(rows, options, resolve_settings(options, part.partition.report.settings, {}))
+        labels += map(by_row.__getitem__, first_rows.tolist())
         status.append(verdicts.status)
         runs += [(number, run) for run in verdicts.rows.runs.tolist()]
     spelling = unify(Counter(filter(None, labels)))
@@ -189,13 +194,13 @@ def _diagnosis(outcomes: Outcomes) -> DiagnosisFigures:
     )
 
 
-def evaluate(model: AnyModel, table: Table, options: EvaluateOptions, name: str, version: int) -> Evaluation:
+def evaluate(model: "Model", table: Table, options: EvaluateOptions) -> Figures:
     outcomes, warnings = _outcomes(model, table, options), list(table.source.notices)
     if None not in outcomes.labels:
         detail = f"No row is labelled {quote(options.normal)}, so all count as faulty. `normal` names the good label."
         warnings.append(Notice("no_normal_rows", detail))
     diagnosis = _diagnosis(outcomes) if model.report.diagnoser else None
     delays = _delays(outcomes)
-    detection = _detection(outcomes, [delay for own in delays.values() for delay in own])
+    detection = _detection(outcomes, [delay for episodes in delays.values() for delay in episodes])
     by_fault = _by_fault(outcomes, delays, diagnosis.confusion if diagnosis else [])
-    return Evaluation(name, version, table.height, detection, diagnosis, by_fault, warnings)
+    return Figures(rows=table.height, detection=detection, diagnosis=diagnosis, by_fault=by_fault, warnings=warnings)

@@ -7,13 +7,23 @@ import io
 import math
 import zipfile
 import zlib
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec import Struct
 
+from faultlens.arrays import require
 from faultlens.errors import BadInputError
+from faultlens.model.categories import Category
+from faultlens.model.kept_rows import LabelledRows, PhaseOneRows, RowsInMemory
+from faultlens.model.partition import Partition
+from faultlens.model.report import Report
 from faultlens.tables.limits import check_bytes
+
+if TYPE_CHECKING:
+    from faultlens.model.model import Model
+
 
 FORMAT = 1
 _DOCUMENT = "faultlens.json"
@@ -83,3 +93,57 @@ def unpack(data: bytes, kind: Any, uploaded: bool = False) -> Any:
         raise BadInputError(
             f"The file is damaged, or is not a faultlens export ({str(error)[:200]}). Export the model again."
         ) from None
+
+
+class _Recipes(NamedTuple):
+    column: Category
+    models: tuple[Partition, ...]
+    report: Report
+
+
+class Contents(Struct, frozen=True):
+    """An export holds these three together, and the database apart. Without `by`, no list is written around one."""
+
+    model: Partition | _Recipes
+    phase1: PhaseOneRows | tuple[PhaseOneRows, ...]
+    labelled: LabelledRows
+
+    def __post_init__(self) -> None:
+        if isinstance(self.model, Partition):
+            require(isinstance(self.phase1, PhaseOneRows), "recipes")
+            return
+        column, partitions, report = self.model
+        require(partitions and len(partitions) == len(column.levels) and report.roles.by == column.name, "recipes")
+        require(isinstance(self.phase1, tuple) and len(self.phase1) == len(partitions), "recipes")
+
+    @classmethod
+    def of(cls, model: "Model") -> "Contents":
+        if model.by is None:
+            return cls(model.partitions[0], model.rows.phase1[0], model.rows.labelled)
+        return cls(_Recipes(model.by, model.partitions, model.report), model.rows.phase1, model.rows.labelled)
+
+
+Statistics = tuple[tuple[Partition, ...], Category | None, Report]  # the first three fields of a Model
+
+
+def _statistics(stored: Partition | _Recipes) -> Statistics:
+    if isinstance(stored, Partition):
+        return (stored,), None, stored.report
+    return stored.models, stored.column, stored.report
+
+
+def _listed(phase1: PhaseOneRows | tuple[PhaseOneRows, ...]) -> tuple[PhaseOneRows, ...]:
+    return phase1 if isinstance(phase1, tuple) else (phase1,)
+
+
+def unpack_statistics(data: bytes) -> Statistics:
+    return _statistics(unpack(data, Partition | _Recipes))
+
+
+def unpack_phase_one(data: bytes) -> tuple[PhaseOneRows, ...]:
+    return _listed(unpack(data, PhaseOneRows | tuple[PhaseOneRows, ...]))
+
+
+def unpack_export(data: bytes) -> tuple[Statistics, RowsInMemory]:
+    contents: Contents = unpack(data, Contents, uploaded=True)
+    return _statistics(contents.model), RowsInMemory(_listed(contents.phase1), contents.labelled)

@@ -13,6 +13,12 @@ from faultlens.model.report import Setting
 from faultlens.names import key, tidy
 from faultlens.tables.table import Table
 
+_READ_BACK_SHARE = 0.01  # a value this near to nominal is the same setting, read back
+_WANDER_MARGIN = 1.5  # later readings may wander a little further than Phase I's did
+_MOST_SET_POINTS = 5  # a column with more distinct values is a noisy reading
+_WANDER_MEDIANS = 7  # median offsets of such a reading, which is 4.7 sd of normal noise
+_SINGLE_PRECISION = 2e-7  # a setting that passed through float32 is still that setting
+
 
 def _stated_nominals(options: SheetOptions) -> dict[str, tuple[str, float]]:
     stated = {}
@@ -47,9 +53,9 @@ def resolve_settings(
             nominal = float(np.quantile(values, 0.5, method="nearest"))
             # A set point repeats exactly; a value read back from the machine wanders a little.
             offsets = np.abs(values - nominal)
-            tolerance = 1.5 * float(offsets[offsets < 0.01 * abs(nominal)].max(initial=0))
-            if len(np.unique(values)) > 5:
-                tolerance = max(tolerance, 7 * float(np.median(offsets)))
+            tolerance = _WANDER_MARGIN * float(offsets[offsets < _READ_BACK_SHARE * abs(nominal)].max(initial=0))
+            if len(np.unique(values)) > _MOST_SET_POINTS:
+                tolerance = max(tolerance, _WANDER_MEDIANS * float(np.median(offsets)))
         elif at in stated:
             nominal, tolerance = 0, 0
         else:
@@ -57,7 +63,7 @@ def resolve_settings(
                 f"Phase I has no values of the setting {quote(name)}. Give its right value as nominal={name}:VALUE."
             )
         nominal = stated[at][1] if at in stated else nominal
-        settings.append(Setting(name, nominal, max(tolerance, 2e-7 * abs(nominal))))
+        settings.append(Setting(name, nominal, max(tolerance, _SINGLE_PRECISION * abs(nominal))))
     return tuple(settings)
 
 

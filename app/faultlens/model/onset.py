@@ -1,27 +1,34 @@
 """When a change began, for rows in time order."""
 
-from collections.abc import Callable
+import threading
 from datetime import datetime
-from typing import Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
+from cachetools import LRUCache, cached
 from msgspec import Meta, Struct
 
-from faultlens.baseline.rows import Sample
+from faultlens.baseline.rows import Rows, Sample, make_rows
 from faultlens.errors import BadInputError, Notice, quote
-from faultlens.model.bundle import PhaseOneRows
+from faultlens.model.kept_rows import PhaseOneRows
 from faultlens.model.options import OnsetOptions
-from faultlens.model.partition import Model
-from faultlens.model.recipes import UNSEEN, AnyModel, Recipes, deal_to
-from faultlens.model.training.networks import check_for_networks, networks_for, phase_one_rows
+from faultlens.model.partition import Partition
+from faultlens.model.report import Report
 from faultlens.names import key
 from faultlens.onset.abrupt import first_break
-from faultlens.onset.network import Network, NetworkReport, binomial_start, consult
+from faultlens.onset.network import Network, NetworkReport, binomial_start, consult, fit_networks
 from faultlens.onset.reference import ReferenceDistribution
 from faultlens.onset.scan import ChangeKind, nature_of_change, scan, summarise
-from faultlens.tables.picked import Picker
 from faultlens.tables.roles import is_time_name, survey
 from faultlens.tables.table import Table
+
+if TYPE_CHECKING:
+    from faultlens.model.model import Model
+
+
+_REFERENCE_ROWS, _FEWEST_REFERENCE_UNITS = 50_000, 100  # more add little to the ranks
+_VOUCHING_ALPHA = 0.02  # a signal is rare enough by chance to vouch for a change
+_CACHE_BYTES, _OVERHEAD_BYTES = 256 * 2**20, 256 * 1024
 
 
 class Onset(Struct):
@@ -33,9 +40,7 @@ class Onset(Struct):
     variables: list[str]
 
 
-class Dated(Struct):
-    model: str
-    version: int
+class OnsetSearch(Struct, kw_only=True):
     method: str
     onset: Annotated[Onset | None, Meta(description="Null where nothing changed.")]
     network: NetworkReport | None
@@ -52,28 +57,48 @@ class Change(NamedTuple):
     network: Network | None
 
 
-def yardstick_for(model: Model, stored: PhaseOneRows) -> ReferenceDistribution:
-    textbook = all(chart.exact for chart in model.statistical_charts)
-    return ReferenceDistribution(phase_one_rows(model, stored), textbook)
+def phase_one_rows(partition: Partition, kept: PhaseOneRows) -> Rows:
+    """The last rows or subgroups of Phase I, without those that `exclude` left out."""
+    table, excluded, size = kept.table(), partition.report.phase1.excluded, max(partition.baseline.group_size, 1)
+    values = table.numbers(partition.binding.numbers)
+    # An excluded row keeps its place until the subgroups are formed, or every later one would shift.
+    values[[row for row in excluded if row < table.height]] = np.nan
+    bound = partition.binding.read_as_fitted(table, values=values)
+    units = np.flatnonzero(~np.isin(bound.table_rows(), excluded))
+    return make_rows(
+        partition.baseline, bound.sample.take(units[-max(_REFERENCE_ROWS // size, _FEWEST_REFERENCE_UNITS) :])
+    )
+
+
+@cached(
+    # One that is larger than the whole cache takes all of it, rather than being made anew for each signal.
+    LRUCache(_CACHE_BYTES, lambda reference: min(reference.size + _OVERHEAD_BYTES, _CACHE_BYTES)),
+    key=lambda model, code: (model.identity, code),
+    condition=threading.Condition(),
+)
+def reference_for(model: "Model", code: int) -> ReferenceDistribution:
+    """What Phase I says of the partition at `code`. An alarm asks many times, so it is cached."""
+    partition = model.partitions[code]
+    textbook = all(chart.exact for chart in partition.statistical_charts)
+    return ReferenceDistribution(phase_one_rows(partition, model.rows.phase1[code]), textbook)
 
 
 def locate(
-    model: Model,
+    partition: Partition,
     reference: ReferenceDistribution,
     sample: Sample,
     certain: bool = False,
     networks: tuple[Network, ...] = (),
     binomial: bool = False,
 ) -> Change | None:
-    """In one run. `certain` says that there was a change, so that only its place is open."""
-    verdicts = model.judge(sample)
+    """Find the change in one run, if any. `certain` says that there was one, so that only its place is open."""
+    verdicts = partition.score(sample)
     rows, network = verdicts.rows, None
     if not rows.scorable.any():
         raise BadInputError("No row or subgroup has enough values to be judged. Check for missing values.")
     found, broken = scan(rows, reference), first_break(rows, reference.phase1)
-    # A signal on the last verdict is rare enough by chance to vouch for a change.
-    vouched = model.report.alpha <= 0.02 and any(
-        verdicts.charts[chart.name].signals()[rows.scorable][-1] for chart in model.statistical_charts
+    vouched = partition.report.alpha <= _VOUCHING_ALPHA and any(
+        verdicts.charts[chart.name].signals()[rows.scorable][-1] for chart in partition.statistical_charts
     )
     if not (certain or broken or found.changed or vouched):
         return None
@@ -86,13 +111,26 @@ def locate(
     if broken and not (found.changed and high < broken.start):
         kind, variables = "mean", broken.variables
         start = low = high = broken.start
-    names = [model.variables[at] for at in variables.tolist()]
+    names = [partition.variables[at] for at in variables.tolist()]
     return Change(start, slice(min(low, start), max(high, start) + 1), kind, names, network)
 
 
-def _with_time(model: AnyModel, table: Table, options: OnsetOptions, warnings: list[Notice]) -> OnsetOptions:
+def check_for_networks(report: Report) -> None:
+    if not report.subgroups:
+        raise BadInputError(
+            "anova_nn needs a model of subgroups. Fit one with `subgroup` or `subgroup_size`, or use method=auto."
+        )
+
+
+def networks_for(partition: Partition, phase1: Rows, shifted: Rows | None) -> tuple[Network, ...]:
+    check_for_networks(partition.report)
+    assert phase1.subgroups is not None
+    return fit_networks(partition.baseline, partition.variables, phase1.subgroups, shifted and shifted.subgroups)
+
+
+def _with_time(model: "Model", table: Table, options: OnsetOptions, warnings: list[Notice]) -> OnsetOptions:
     """Order matters here even where it does not to the charts, so a table's only column of times is used."""
-    if model.report.roles.column(table, "time", options):
+    if table.optional(options.time, model.report.roles.time):
         return options
     monitored = {key(variable.name) for variable in model.report.variables}
     others = [name for name in table.names if key(name) not in monitored and table.names.count(name) == 1]
@@ -105,54 +143,39 @@ def _with_time(model: AnyModel, table: Table, options: OnsetOptions, warnings: l
     return options
 
 
-def find_onset(
-    whole: AnyModel,
-    yardstick_of: Callable[[str | None], ReferenceDistribution],
-    table: Table,
-    options: OnsetOptions,
-    name: str,
-    version: int,
-) -> Dated:
-    """`yardstick_of` takes a recipe."""
+def find_onset(model: "Model", table: Table, options: OnsetOptions) -> OnsetSearch:
+    """Search the table's last run, of the recipe that began last."""
     if options.rule == "binomial" and options.method != "anova_nn":
         raise BadInputError("rule=binomial applies to the network's calls. Add method=anova_nn, or leave the rule out.")
     if options.method == "anova_nn":
-        check_for_networks(whole.report)
+        check_for_networks(model.report)
     warnings = list(table.source.notices)
-    options, recipe = _with_time(whole, table, options, warnings), None
-    if isinstance(whole, Recipes):
-        dealt = deal_to(whole, Picker(table), options)
-        options, code = options.model_copy(update={"run": dealt.run_column}), dealt.stretches[-1].code
-        if code == UNSEEN:
-            raise BadInputError(f"The last rows' {quote(whole.column.name)} is none of the model's recipes.")
-        tables = {}
-        for own, rows in dealt.tables.items():
-            tables[own] = whole.reader_of(own).binding.read(rows, options, True)
-            tables[own].origin = rows.rows
-        model, recipe, bound = whole.models[code], whole.column.levels[code], tables[code]
-        all_first_rows = np.concatenate([own.table_rows() for own in tables.values()])
-    else:
-        model, bound = whole, whole.binding.read(table, options, True)
-        all_first_rows = bound.table_rows()
-    sample, reference = bound.sample, yardstick_of(recipe)
+    parts = model.bind(table, _with_time(model, table, options, warnings), in_time_order=True)
+    partition, bound, _, recipe, _ = max(parts, key=lambda part: max(stretch.number for stretch in part.stretches))
+    if bound.unseen_in:
+        raise BadInputError(f"The last rows' {quote(bound.unseen_in)} is none of the model's recipes.")
+    all_first_rows = np.sort(np.concatenate([part.bound.table_rows() for part in parts]))
+    sample, reference = bound.sample, reference_for(model, model.code_of(recipe))
     runs = sample.runs if sample.sizes is None else sample.runs[np.cumsum(sample.sizes) - 1]
     units = np.flatnonzero(runs == runs[-1])
     if len(units) < len(all_first_rows):
         warnings.append(Notice("several_runs", "The table has several runs. Only the last was searched."))
         sample = sample.take(units)
-
-    networks = (model.networks or networks_for(model, reference.phase1, None)) if options.method == "anova_nn" else ()
-    change, onset = locate(model, reference, sample, False, networks, options.rule == "binomial"), None
+    networks: tuple[Network, ...] = ()
+    if options.method == "anova_nn":
+        networks = partition.networks or networks_for(partition, reference.phase1, None)
+    change, onset = locate(partition, reference, sample, False, networks, options.rule == "binomial"), None
     if change:
-        places = np.searchsorted(np.sort(all_first_rows), bound.table_rows()[units])
-        row = units[change.start] if bound.rows is None else bound.rows[units[change.start]]
+        places, first = np.searchsorted(all_first_rows, bound.table_rows()[units]), units[change.start]
         onset = Onset(
             int(places[change.start]),
             [int(places[change.span].min()), int(places[change.span].max())],
-            bound.times[row] if bound.times else None,
-            bound.ids[row] if bound.ids else None,
+            bound.cells.times[first] if bound.cells.times else None,
+            bound.cells.ids[first] if bound.cells.ids else None,
             change.kind,
             change.variables,
         )
     network = (change and change.network) or (networks[0] if networks else None)
-    return Dated(name, version, options.method, onset, network.report if network else None, warnings)
+    return OnsetSearch(
+        method=options.method, onset=onset, network=network.report if network else None, warnings=warnings
+    )

@@ -1,6 +1,8 @@
 """The options of each operation. The descriptions are the API's documentation."""
 
-from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
+from collections.abc import Iterable, Mapping
+from numbers import Real
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias, TypeVar, cast
 
 from pydantic import Field
 
@@ -8,7 +10,8 @@ from faultlens.charts.chart import LimitMethod
 from faultlens.charts.contributions import FlagRule
 from faultlens.charts.registry import NAMED_CHARTS
 from faultlens.diagnosis.registry import DIAGNOSERS
-from faultlens.options import Options
+from faultlens.errors import BadInputError
+from faultlens.options import Options, check_option_name, is_repeatable, validated
 from faultlens.tables.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -132,3 +135,31 @@ class EvaluateOptions(ReadOptions, RoleOptions, VersionOptions, SheetOptions, La
 
 class OnsetOptions(ReadOptions, RoleOptions, VersionOptions, _Dating):
     pass
+
+
+_Given = TypeVar("_Given", bound=Options)
+SERVICE_OPTIONS = ("version", "activate")  # they speak of stored versions, which a model in Python or a file lacks
+
+
+def _as_in_a_query(value: object) -> object:
+    """A label, a row number or a column's name may come as a number."""
+    return str(value) if isinstance(value, Real) and not isinstance(value, bool) else value
+
+
+def from_keywords(kind: type[_Given], keywords: Mapping[str, object]) -> _Given:
+    """Options from Python. None is the default, and a list option also takes one value, or a dict for NAME:VALUE."""
+    given = {}
+    for name, value in keywords.items():
+        if name in SERVICE_OPTIONS:
+            raise BadInputError(f"The option {name} applies only to versions that the service stores. Leave it out.")
+        check_option_name(name, [known for known in kind.model_fields if known not in SERVICE_OPTIONS])
+        if value is None:
+            continue
+        if not is_repeatable(kind, name):
+            given[name] = _as_in_a_query(value) if kind.model_fields[name].annotation in (str, str | None) else value
+        elif isinstance(value, Mapping):
+            given[name] = [f"{column}:{setting}" for column, setting in value.items()]
+        else:
+            many = isinstance(value, Iterable) and not isinstance(value, str)
+            given[name] = list(map(_as_in_a_query, cast(Iterable[object], value) if many else [value]))
+    return validated(kind, given)

@@ -1,7 +1,8 @@
-"""One baseline with its charts and its diagnoser."""
+"""A partition: one baseline with its charts and its diagnoser. A model has one for each recipe, or just one."""
 
 from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -15,16 +16,14 @@ from faultlens.charts.registry import NAMED_CHARTS, AnyChart
 from faultlens.diagnosis.diagnoser import Evidence
 from faultlens.diagnosis.registry import AnyDiagnoser
 from faultlens.errors import Notice
-from faultlens.model.binding import Binding, BoundRows
-from faultlens.model.options import RoleOptions
+from faultlens.model.binding import Binding, BoundRows, RoleCells
 from faultlens.model.report import Report
 from faultlens.model.verdicts.columns import Verdicts
 from faultlens.model.verdicts.nested import to_verdicts
 from faultlens.onset.network import Network
-from faultlens.tables.table import Table
 
 
-class Model(Struct, frozen=True, dict=True):
+class Partition(Struct, frozen=True, dict=True):
     binding: Binding
     baseline: Baseline
     charts: tuple[AnyChart, ...]
@@ -73,29 +72,27 @@ class Model(Struct, frozen=True, dict=True):
         """Without the guards that join by themselves."""
         return [chart for chart in self.charts if chart.alpha and chart.name in NAMED_CHARTS]
 
-    @property
-    def date_order(self) -> str | None:
-        return self.binding.date_order
+    @cached_property
+    def needs_time_order(self) -> bool:
+        return bool(self.memory_size or self.baseline.group_size)
 
-    def with_warnings(self, *notices: Notice) -> "Model":
-        return replace(self, report=replace(self.report, warnings=(*self.report.warnings, *notices)))
+    def with_report(self, **changes: Any) -> "Partition":
+        return replace(self, report=replace(self.report, **changes))
+
+    def with_warnings(self, *notices: Notice) -> "Partition":
+        return self.with_report(warnings=(*self.report.warnings, *notices))
 
     def warm_up(self) -> None:
         """Score far-off rows, so that the kernels are loaded before a caller waits for them."""
         values = np.tile(self.baseline.mean + 1e3 * self.baseline.scale, (4, 1))
         values[2:, 0] = np.nan
-        levels, sizes = (
-            np.zeros((4, len(self._level_names)), np.int64),
-            np.array([2, 2]) if self.baseline.group_size else None,
-        )
-        verdicts = self.judge(Sample(values, levels, np.zeros(4, np.int64), sizes))
+        levels = np.zeros((4, len(self._level_names)), np.int64)
+        sample = Sample(values, levels, np.zeros(4, np.int64), np.array([2, 2]) if self.baseline.group_size else None)
+        verdicts = self.score(sample)
         verdicts.bound = BoundRows(
-            Sample.of(values), None, [None], [[None] * 4] * len(self._level_names), None, None, None
+            sample, [None], RoleCells(), [[None] * 4] * len(self._level_names), np.arange(len(verdicts.signals))
         )
         to_verdicts(verdicts, 1)
-
-    def read(self, table: Table, roles: RoleOptions) -> BoundRows:
-        return self.binding.read(table, roles, bool(self.memory_size or self.baseline.group_size))
 
     def evidence(self, rows: Rows, signalled: Bools) -> Evidence:
         deviations = rows.deviations
@@ -106,14 +103,18 @@ class Model(Struct, frozen=True, dict=True):
             self.baseline, self.variables, self._level_names, rows.values, deviations, rows.levels, rows.runs, signalled
         )
 
-    def judge(
+    def score(
         self, sample: Sample, memory: Floats | None = None, explain_all: bool = False, only_d: bool = False
     ) -> Verdicts:
-        """Updates `memory`, (runs, memory_size), in place. Without it, every run begins here."""
-        own, *slices = self._memory_slices
+        """Run the charts on a sample, then explain and diagnose the units that signal.
+
+        `memory`, (runs, memory_size), is updated in place. Without it, every run begins here. `explain_all` gives
+        contributions for units in control too, and `only_d` skips the flags that a flat answer does not show.
+        """
+        baseline_part, *slices = self._memory_slices
         if memory is None:
             memory = np.zeros((sample.runs.max() + 1, self.memory_size))
-        rows = make_rows(self.baseline, sample, memory[:, own])
+        rows = make_rows(self.baseline, sample, memory[:, baseline_part])
         scorable = rows.scorable
         if rows.subgroups is not None and (size := self.binding.roles.subgroup_size) and sample.sizes is not None:
             scorable &= sample.sizes >= size

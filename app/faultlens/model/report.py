@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
-from faultlens.errors import BadInputError, Notice
-from faultlens.model.options import RoleOptions
+from faultlens.errors import Notice, quote, quote_all
 from faultlens.onset.network import NetworkReport
-from faultlens.phase1.review import PhaseOneReview
-from faultlens.tables.table import Table
+from faultlens.phase1.review import MOST_OUTLIERS, PhaseOneReview
 
 
 class Variable(Struct, frozen=True):
@@ -33,16 +32,6 @@ class Roles(Struct, frozen=True):
     subgroup: str | None
     subgroup_size: int | None
     by: str | None = None
-
-    def column(self, table: Table, role: str, asked: RoleOptions) -> str | None:
-        """A column that the request names must be there. One named at fit is used if it is."""
-        usual: str | None = getattr(self, role)
-        named: str | None = getattr(asked, role)
-        return named or (usual and table.find(usual))
-
-    def check_subgroups(self, asked: RoleOptions) -> None:
-        if asked.subgroup and not (self.subgroup or self.subgroup_size):
-            raise BadInputError("This model was fitted on single rows. Fit one with `subgroup` to score subgroups.")
 
 
 class Setting(Struct, frozen=True):
@@ -127,3 +116,89 @@ class Report(Struct, frozen=True, kw_only=True):
     network: NetworkReport | None
     warnings: tuple[Notice, ...]
     recipes: Annotated[tuple[Recipe, ...], Meta(description="Empty without `by`.")] = ()
+
+
+_ABOUT_A_RECIPE = "Recipe "
+
+
+def _joint_diagnoser(reports: list[DiagnoserReport]) -> DiagnoserReport | None:
+    """The one that learned from most rows, with every recipe's parameters and the lowest accuracy."""
+    if not reports:
+        return None
+    accuracies = [report.cross_validated_accuracy for report in reports if report.cross_validated_accuracy is not None]
+    return replace(
+        max(reports, key=lambda report: report.rows),
+        parameters=tuple(sorted({parameter for report in reports for parameter in report.parameters})),
+        cross_validated_accuracy=min(accuracies, default=None),
+    )
+
+
+def joint_report(outer: Report, reports: Mapping[str, Report]) -> Report:
+    """Join the reports of a model's recipes. Where they differ, the one with most rows speaks, by name.
+
+    `outer` gives what belongs to no one recipe.
+    """
+    ranked = sorted(reports.items(), key=lambda entry: -entry[1].rows)
+
+    def about(name: str, text: str) -> str:
+        return f"{_ABOUT_A_RECIPE}{quote(name)}: {text}"
+
+    charts = {
+        chart: replace(limit, basis=about(name, limit.basis))
+        for name, report in reversed(ranked)
+        for chart, limit in report.charts.items()
+    }
+    variables = {entry.name: replace(entry, mean=None, sd=None) for _, report in ranked for entry in report.variables}
+    outliers = sorted((row for _, report in ranked for row in report.phase1.outliers), key=lambda row: -row.value)
+    warnings = [notice for notice in outer.warnings if not notice.detail.startswith(_ABOUT_A_RECIPE)]
+    for name, report in reports.items():
+        warnings += [Notice(notice.code, about(name, notice.detail)) for notice in report.warnings]
+    name, largest = ranked[0]
+    return replace(
+        outer,
+        rows=sum(report.rows for report in reports.values()),
+        subgroups=largest.subgroups and sum(report.subgroups or 0 for report in reports.values()),
+        variables=tuple(variables.values()),
+        settings=largest.settings,
+        charts=charts,
+        choices=tuple(about(name, choice) for name, report in reports.items() for choice in report.choices),
+        phase1=replace(
+            largest.phase1,
+            basis=about(name, largest.phase1.basis),
+            outlier_count=sum(report.phase1.outlier_count for report in reports.values()),
+            outliers=tuple(sorted(outliers[:MOST_OUTLIERS], key=lambda outlier: outlier.row)),
+            excluded=outer.phase1.excluded,
+        ),
+        diagnoser=_joint_diagnoser([report.diagnoser for report in reports.values() if report.diagnoser]),
+        network=largest.network,
+        warnings=tuple(warnings),
+        recipes=tuple(
+            Recipe(
+                name,
+                report.rows,
+                report.subgroups,
+                report.variables,
+                report.settings,
+                report.charts,
+                replace(report.phase1, excluded=outer.phase1.excluded),
+                report.diagnoser,
+            )
+            for name, report in reports.items()
+        ),
+    )
+
+
+def in_words(report: Report) -> str:
+    """The parts of a report that a user should read before relying on the model."""
+    size = f"{report.subgroups:,} subgroups" if report.subgroups else f"{report.rows:,} rows"
+    lines = [f"Fitted on {size}, with alpha {report.alpha:g}."]
+    lines.append(f"Monitored: {quote_all((variable.name for variable in report.variables), most=20)}.")
+    lines += [f"Not monitored: {quote(column.name)} ({column.reason})." for column in report.ignored]
+    lines += [*report.choices, *(f"Limit of {name}: {chart.limit:.6g}." for name, chart in report.charts.items())]
+    if review := report.phase1.outliers:
+        lines.append(f"Phase-I rows that stand out: {quote_all(outlier.id or outlier.row for outlier in review)}.")
+    if diagnoser := report.diagnoser:
+        accuracy = diagnoser.cross_validated_accuracy
+        tested = "" if accuracy is None else f", {accuracy:.1%} right in cross-validation"
+        lines.append(f"Diagnoses {quote_all(diagnoser.parameters)} with {diagnoser.method}{tested}.")
+    return "\n".join([*lines, *(f"Warning ({notice.code}): {notice.detail}" for notice in report.warnings)])

@@ -1,79 +1,93 @@
-"""The one path on which every row is scored."""
+"""The one path on which every table is scored: `bind` it to a model's partitions, then `score` the parts.
 
-from typing import NamedTuple
+The two are apart because only `bind` can refuse a table. Small requests are bound one by one and scored together.
+"""
 
-from faultlens.model.binding import BoundRows
-from faultlens.model.options import RoleOptions
-from faultlens.model.partition import Model
-from faultlens.model.recipes import UNSEEN, AnyModel, Stretch, deal_to
-from faultlens.model.state import RunState, State, recall
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from faultlens.arrays import Floats, Ints
+from faultlens.model.binding import BoundRows, RoleCells
+from faultlens.model.partition import Partition
+from faultlens.model.recipes import UNSEEN, Stretch, partition_rows
 from faultlens.model.verdicts.columns import Verdicts
 from faultlens.tables.picked import Picker
 from faultlens.tables.table import Table
 
+if TYPE_CHECKING:
+    from faultlens.model.model import Model
+
+
+class RunState(NamedTuple):
+    """What a run carries from one call to the next."""
+
+    memory: Floats  # of the baseline, the charts and the diagnoser, end to end
+    recipe: str | None = None
+
+
+State = Mapping[str | None, RunState]  # by run; None where rows name no run
+
 
 class Part(NamedTuple):
-    """The rows that one baseline judges: all of them, or those of one recipe."""
+    """The rows of a table that one partition scores."""
 
-    model: Model
-    table: Table
+    partition: Partition
     bound: BoundRows
+    stretches: list[Stretch]  # for each run number in the sample
+    recipe: str | None = None
+    rows: Ints | None = None  # which of the table's, ascending; None for all
 
 
-class Reading(NamedTuple):
-    parts: list[Part]
-    stretches: list[Stretch] | None  # with recipes, the parts' runs are places in this list
+def bind(model: "Model", table: Table, cells: RoleCells, in_time_order: bool = False) -> list[Part]:
+    """Rows are put in time order where their partition needs it, and with `in_time_order` always."""
 
+    def read(partition: Partition, rows: Table, cells: RoleCells) -> BoundRows:
+        order = cells.time_order() if in_time_order or partition.needs_time_order else None
+        return partition.binding.read(rows, cells, order)
 
-def read(model: AnyModel, table: Table, roles: RoleOptions) -> Reading:
-    """The half of scoring that can refuse a table."""
-    if isinstance(model, Model):
-        return Reading([Part(model, table, model.read(table, roles))], None)
-    dealt, parts = deal_to(model, picker := Picker(table), roles), []
-    roles = RoleOptions.model_construct(id=roles.id, time=roles.time, run=dealt.run_column, subgroup=roles.subgroup)
-    for code, rows in dealt.tables.items():
-        # Rows of an unseen recipe come without their values, so that no baseline judges them.
-        own = model.reader_of(code)
-        bound = own.read(rows, roles)
-        if rows.height < table.height:
-            bound.origin = rows.rows
+    if model.by is None:
+        bound = read(model.partitions[0], table, cells)
+        return [Part(model.partitions[0], bound, list(map(Stretch, bound.run_names)))]
+    split, picker, parts = partition_rows(model.by, cells), Picker(table), []
+    for code, rows in split.rows.items():
+        partition, is_whole = model.partition_at(code), len(rows) == table.height
+        recipe, picked = None, split.cells if is_whole else split.cells.take(rows)
         if code == UNSEEN:
-            texts = picker.whole("texts", model.column.name)
-            bound.recipes, bound.unseen_in = [texts[row] for row in rows.rows.tolist()], model.column.name
+            # These rows come without their values, so that no baseline scores them.
+            bound = read(partition, picker.pick(rows, dict.fromkeys(partition.variables, [None] * len(rows))), picked)
+            bound.unseen_in = model.by.name
         else:
-            bound.recipes = [model.column.levels[code]] * rows.height
-        parts.append(Part(own, rows, bound))
-    return Reading(parts, dealt.stretches)
-
-
-def judge(
-    model: Model, bound: BoundRows, state: State, explain_all: bool, only_d: bool = False
-) -> tuple[Verdicts, State]:
-    """Returns the state of the runs that the rows continued or began."""
-    memory = recall(state, bound.run_names, model.memory_size)
-    verdicts = model.judge(bound.sample, memory, explain_all, only_d)
-    verdicts.bound = bound
-    return verdicts, dict(zip(bound.run_names, map(RunState, memory), strict=True)) if model.memory_size else {}
+            recipe = model.by.levels[code]
+            picked = picked._replace(recipes=[recipe] * len(rows))
+            bound = read(partition, table if is_whole else picker.pick(rows, {}), picked)
+        if not is_whole:
+            bound.renumber(rows)
+        stretches = [split.stretches[int(number or 0)] for number in bound.run_names]
+        parts.append(Part(partition, bound, stretches, recipe, None if is_whole else rows))
+    return parts
 
 
 def score(
-    model: AnyModel, table: Table, state: State, roles: RoleOptions, explain_all: bool = False
+    parts: Sequence[Part], state: State | None = None, explain_all: bool = False, only_d: bool = False
 ) -> tuple[list[Verdicts], State]:
-    """Verdicts for each recipe among the rows, and the state after them."""
-    parts, stretches = read(model, table, roles)
-    if isinstance(model, Model) or stretches is None:
-        verdicts, after = judge(parts[0].model, parts[0].bound, state, explain_all)
-        return [verdicts], {**state, **after}
+    """Return the verdicts of each part, and the state after them.
 
-    def recipe(place: int) -> str | None:
-        return None if stretches[place].code == UNSEEN else model.column.levels[stretches[place].code]
-
-    last = {run: place for place, (run, _) in enumerate(stretches)}
-    first = {stretches[place].run: place for place in reversed(range(len(stretches)))}
-    continued: State = {
-        str(place): state[run] for run, place in first.items() if run in state and state[run].recipe == recipe(place)
-    }
-    judged = [judge(part.model, part.bound, continued, explain_all) for part in parts]
-    memories = {name: own.memory for _, after in judged for name, own in after.items()}
-    after = {run: RunState(memories[str(at)], recipe(at)) for run, at in last.items() if str(at) in memories}
-    return [verdicts for verdicts, _ in judged], {run: own for run, own in state.items() if run not in last} | after
+    A run goes on from `state` if it is there with the same recipe, and otherwise begins here. Without a state,
+    none is kept either. `explain_all` and `only_d` are as for `Partition.score`.
+    """
+    scored, after = [], dict(state or ())
+    for partition, bound, stretches, recipe, _ in parts:
+        memory = np.zeros((len(stretches), partition.memory_size))
+        for place, stretch in enumerate(stretches) if state else ():
+            if state and stretch.is_first and (earlier := state.get(stretch.run)) and earlier.recipe == recipe:
+                memory[place] = earlier.memory
+        scored.append(partition.score(bound.sample, memory, explain_all, only_d))
+        scored[-1].bound = bound
+        for place, stretch in enumerate(stretches) if state is not None else ():
+            if stretch.is_last and partition.memory_size:
+                after[stretch.run] = RunState(memory[place], recipe)
+            elif stretch.is_last:
+                after.pop(stretch.run, None)
+    return scored, after

@@ -11,7 +11,7 @@ from faultlens.model.verdicts.answer import StatusCounts
 from faultlens.paging import Page
 from faultlens.runtime.spool import Body, spooled
 from faultlens.storage import Storage
-from faultlens.streams.history import read_page, stored_to_flat, with_values
+from faultlens.streams.history import history_to_flat, read_page, written_to_flat
 from faultlens.streams.options import HistoryOptions, WriteOptions
 from faultlens.streams.records import observations_from
 from faultlens.streams.rows import check_write_size
@@ -40,7 +40,7 @@ def write_reply(storage: Storage, outcome: Outcome, media_type: str) -> tuple[Re
     answer, headers = outcome.answer, {"Repeated-Rows": str(outcome.repeated_rows)}
     if media_type not in WRITERS:
         return Reply(encode(answer), headers), answer.model, outcome.stored
-    flat = stored_to_flat(answer.verdicts, [storage.cache.load(answer.model, answer.version).report])
+    flat = written_to_flat(answer.verdicts, storage.cache.load(answer.model, answer.version).report)
     return Reply(b"".join(WRITERS[media_type]([flat])), headers), answer.model, outcome.stored
 
 
@@ -60,7 +60,6 @@ def run_history(storage: Storage, name: str, options: HistoryOptions, media_type
     if media_type not in WRITERS:
         return Reply(spooled([encode(Page(list(map(Raw, contents)), cursor))]), {})
     # Every version's columns, so that the pages of one download line up.
-    reports = [storage.models.describe_any(*own) for own in versions_used(storage, name)]
-    observations = observations_from(contents)
-    flat = with_values(stored_to_flat(observations, reports, received_at="time", run="text"), observations, reports)
+    reports = [storage.models.describe_any(*used) for used in versions_used(storage, name)]
+    flat = history_to_flat(observations_from(contents), reports)
     return Reply(spooled(WRITERS[media_type]([flat])), {"Next-Cursor": cursor} if cursor else {})

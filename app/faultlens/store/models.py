@@ -1,17 +1,18 @@
 """Models and their immutable versions."""
 
+import dataclasses
 import hashlib
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, cast
 
 import msgspec
 import sqlalchemy as sa
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from faultlens.errors import ConflictError, NotFoundError, Notice, quote, quote_all
-from faultlens.model.bundle import AnyBundle, AnyPhaseOne, LabelledRows, Stored
-from faultlens.model.file import pack, unpack
-from faultlens.model.recipes import AnyModel
+from faultlens.model.file import Contents, pack, unpack, unpack_phase_one, unpack_statistics
+from faultlens.model.kept_rows import LabelledRows, PhaseOneRows, RowsInMemory
+from faultlens.model.model import Model
 from faultlens.model.report import Report
 from faultlens.store import audit
 from faultlens.store.database import Database, lock, upsert
@@ -40,7 +41,7 @@ class Change(NamedTuple):
 
 
 def _described(row: sa.Row[Any]) -> ModelVersion:
-    report = msgspec.structs.asdict(msgspec.json.decode(row.report, type=Report))
+    report = asdict(msgspec.json.decode(row.report, type=Report))
     active = row.version == row.active_version and not row.archived
     return ModelVersion(row.name, row.version, active, row.created_at.replace(tzinfo=UTC), **report)
 
@@ -97,6 +98,20 @@ def hold_model(connection: sa.Connection, name: str) -> None:
     _existing(_head(connection, name, locked=True), name)
 
 
+class _StoredRows(NamedTuple):
+    store: "ModelStore"
+    name: str
+    version: int
+
+    @property
+    def phase1(self) -> tuple[PhaseOneRows, ...]:
+        return unpack_phase_one(self.store.packed(self.name, self.version, "phase1"))
+
+    @property
+    def labelled(self) -> LabelledRows:
+        return cast(LabelledRows, unpack(self.store.packed(self.name, self.version, "labelled"), LabelledRows))
+
+
 class ModelStore:
     def __init__(self, database: Database) -> None:
         self._transaction = database.transaction
@@ -147,27 +162,24 @@ class ModelStore:
             content = connection.execute(query.where(versions.c.name == name, versions.c.version == version))
             return bytes(content.scalar_one())
 
-    def load_model(self, name: str, version: int) -> AnyModel:
-        return cast(AnyModel, unpack(self.packed(name, version, "model"), AnyModel))
+    def load_with_size(self, name: str, version: int) -> tuple[Model, int]:
+        """The model, and the bytes that it takes without its rows, which are read when they are needed."""
+        packed = self.packed(name, version, "model")
+        return Model(*unpack_statistics(packed), _StoredRows(self, name, version)), len(packed)
 
-    def load_phase_one(self, name: str, version: int) -> AnyPhaseOne:
-        return cast(AnyPhaseOne, unpack(self.packed(name, version, "phase1"), AnyPhaseOne))
-
-    def load_labelled(self, name: str, version: int) -> LabelledRows:
-        return cast(LabelledRows, unpack(self.packed(name, version, "labelled"), LabelledRows))
-
-    def load_bundle(self, name: str, version: int) -> AnyBundle:
-        parts = self.load_model(name, version), self.load_phase_one(name, version), self.load_labelled(name, version)
-        return Stored(*parts).bundle()
+    def load(self, name: str, version: int) -> Model:
+        """The model with its rows in memory."""
+        model, _ = self.load_with_size(name, version)
+        return dataclasses.replace(model, rows=RowsInMemory(model.rows.phase1, model.rows.labelled))
 
     def first_answer(self, change: Change) -> bytes | None:
         """If the request has been carried out before."""
         with self._transaction() as connection:
             return _first_answer(connection, change)
 
-    def add_version(self, change: Change, bundle: AnyBundle, activate: bool, notice: Notice | None = None) -> bytes:
+    def add_version(self, change: Change, model: Model, activate: bool, notice: Notice | None = None) -> bytes:
         """Returns the new version as JSON. `notice` goes into that answer only."""
-        name, contents = change.name, {part: pack(getattr(bundle, part)) for part in Stored.__struct_fields__}
+        name, contents = change.name, {part: pack(stored) for part, stored in asdict(Contents.of(model)).items()}
         digests = {part: hashlib.sha256(content).hexdigest() for part, content in contents.items()}
         with self._transaction(writes=True) as connection:
             head = _head(connection, name, locked=True)
@@ -185,7 +197,7 @@ class ModelStore:
             for part, digest in digests.items():
                 if not connection.scalar(sa.select(blobs.c.digest).where(blobs.c.digest == digest)):
                     upsert(connection, blobs, [{"digest": digest, "content": contents[part]}])
-            now, report = datetime.now(UTC).replace(tzinfo=None), msgspec.json.encode(bundle.model.report)
+            now, report = datetime.now(UTC).replace(tzinfo=None), msgspec.json.encode(model.report)
             connection.execute(
                 versions.insert().values(name=name, version=version, created_at=now, report=report, **digests)
             )

@@ -1,17 +1,16 @@
-"""Stored verdicts as a flat table: the columns of a `score` answer, then the stream's own."""
+"""Reading a stream's stored verdicts, in pages and as flat tables."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from faultlens.alarms.alarms import read_alarm
 from faultlens.baseline.rows import group_means
-from faultlens.coded import Coded
 from faultlens.errors import NotFoundError, quote
 from faultlens.model.report import Report
 from faultlens.model.verdicts.columns import STATUSES
-from faultlens.model.verdicts.flat import KINDS, column_names
+from faultlens.model.verdicts.flat import records_to_flat
 from faultlens.storage import Storage
 from faultlens.store import history, streams
 from faultlens.store.clock import to_stamp
@@ -19,42 +18,11 @@ from faultlens.store.history import Selection
 from faultlens.streams.options import HistoryOptions, Stretch
 from faultlens.streams.records import Observation, StreamVerdict, observations_from
 from faultlens.streams.rows import numbers_in
-from faultlens.tables.write import Cells, CellType, Flat
+from faultlens.tables.write import CellType, Flat
 
-_OWN: dict[str, CellType] = {"sequence": "count", "version": "count", "late": "flag", "alarm": "count"}
-
-
-def _line(verdict: StreamVerdict) -> dict[str, Any]:
-    line = {name: getattr(verdict, name) for name in verdict.__struct_fields__}
-    for name, chart in verdict.charts.items():
-        line[name], line[f"{name}_limit"] = chart.value, chart.limit
-    line |= {f"d_{entry.variable}": entry.d for entry in verdict.contributions}
-    line |= {name: getattr(verdict.diagnosis, name, None) for name in ("known", "label", "probability")}
-    return line | {"missing": "; ".join(verdict.missing) or None}
-
-
-def with_values(flat: Flat, observations: Sequence[Observation], reports: Sequence[Report]) -> Flat:
-    """Adds each monitored number as it was measured; for a subgroup, its mean."""
-    cells = [row for own in observations for row in own.rows]
-    sizes = np.array([len(own.rows) for own in observations], np.int64)
-    names = dict.fromkeys(own.name for report in reports for own in report.variables if own.kind == "numeric")
-    return flat | {f"value_{name}": group_means(np.array(numbers_in(cells, name), float), sizes) for name in names}
-
-
-def stored_to_flat(verdicts: Sequence[StreamVerdict], reports: Sequence[Report], **more: CellType) -> Flat:
-    """`reports` are those of the versions that may appear, and `more` names further fields."""
-    lines, kinds, flat = list(map(_line, verdicts)), KINDS | _OWN | more, Flat()
-    for name in (*column_names(reports, summary=True), *_OWN, *more):
-        cells = [line.get(name) for line in lines]
-        flat[name] = (
-            Cells(kinds[name], Coded.of(cells))
-            if name in kinds
-            else np.array(cells, int if name in ("row", "size") else float)
-        )
-    return flat
-
-
-_AT_ONCE = 10_000
+_AT_ONCE = 10_000  # verdicts read in one transaction
+_WRITTEN_COLUMNS: dict[str, CellType] = {"sequence": "count", "version": "count", "late": "flag", "alarm": "count"}
+_HISTORY_COLUMNS: dict[str, CellType] = _WRITTEN_COLUMNS | {"received_at": "time", "run": "text"}
 
 
 class StoredPage(NamedTuple):
@@ -99,3 +67,17 @@ def observations_in(storage: Storage, name: str, selection: Selection) -> Iterat
         if len(rows) < _AT_ONCE:
             return
         after = rows[-1][:2]
+
+
+def written_to_flat(verdicts: Sequence[StreamVerdict], report: Report) -> Flat:
+    """The columns of a flat `score` answer, then the stream's."""
+    return records_to_flat(verdicts, [report], _WRITTEN_COLUMNS)
+
+
+def history_to_flat(observations: Sequence[Observation], reports: Sequence[Report]) -> Flat:
+    """As a write's answer, with each monitored number as it was measured; for a subgroup, its mean."""
+    rows = [row for observation in observations for row in observation.rows]
+    sizes = np.array([len(observation.rows) for observation in observations], np.int64)
+    names = dict.fromkeys(entry.name for report in reports for entry in report.variables if entry.kind == "numeric")
+    values = {f"value_{name}": group_means(np.array(numbers_in(rows, name), float), sizes) for name in names}
+    return records_to_flat(observations, reports, _HISTORY_COLUMNS) | values

@@ -7,9 +7,9 @@ from msgspec.structs import asdict, replace
 from faultlens.alarms.alarm import Alarm
 from faultlens.alarms.alarms import list_alarms
 from faultlens.errors import BadInputError, ConflictError, quote
-from faultlens.model.options import FitOptions, RoleOptions
-from faultlens.model.recipes import model_for
-from faultlens.model.training.labelled import Upload
+from faultlens.model.binding import RoleCells
+from faultlens.model.kept_rows import Upload
+from faultlens.model.options import FitOptions
 from faultlens.model.training.train import Recorded
 from faultlens.model.training.uploads import upload_of
 from faultlens.names import key
@@ -18,7 +18,7 @@ from faultlens.store.history import Selection
 from faultlens.streams.history import observations_in, selection_of
 from faultlens.streams.options import RefitOptions
 from faultlens.streams.records import Cells, Observation
-from faultlens.streams.rows import RUN, SUBGROUP, whole_table
+from faultlens.streams.rows import whole_table
 from faultlens.streams.streams import read_stream
 from faultlens.tables.limits import check_shape
 from faultlens.tables.table import Source, Table
@@ -28,24 +28,30 @@ _METHOD_OPTIONS = ("alpha", "chart", "limit_method", "robust", "components", "sm
 
 
 def _uploads(storage: Storage, alarm: Alarm, cause: str) -> list[Upload]:
-    """Its signals from the onset on: one just before it may have been chance."""
+    """The alarm's signals from its onset on, since one just before it may have been chance."""
     start = max(alarm.first_sequence, alarm.onset.interval[0] if alarm.onset else 0)
     stored = observations_in(storage, alarm.stream, Selection(start=start, end=alarm.last_sequence + 1, alarm=alarm.id))
     by_baseline: dict[tuple[int, str | None], list[Observation]] = {}
     # Older rows that were sent during the episode are no part of its fault.
     for signal in islice(
-        (own for own in stored if not own.late or own.moment >= alarm.opened_at), MOST_SIGNALS_AN_ALARM
+        (signal for signal in stored if not signal.late or signal.moment >= alarm.opened_at), MOST_SIGNALS_AN_ALARM
     ):
         by_baseline.setdefault((signal.version, signal.recipe), []).append(signal)
     uploads = []
     for (version, recipe), signals in by_baseline.items():
-        # The version that judged them knows what was normal then.
-        model = model_for(storage.cache.load(alarm.model, version), recipe)
-        rows = [(cells, signal) for signal in signals for cells in signal.rows]
-        extra = {RUN: [own.run or "" for _, own in rows], SUBGROUP: [str(own.sequence) for _, own in rows]}
-        table = whole_table([cells for cells, _ in rows], Source(), extra)
-        upload = upload_of(model, table, [cause] * len(rows), RoleOptions(run=RUN, subgroup=SUBGROUP), (RUN, SUBGROUP))
-        uploads.append(replace(upload, recipe=recipe))
+        # The version that scored them knows what was normal then.
+        model = storage.cache.load(alarm.model, version)
+        of_row = [signal for signal in signals for _ in signal.rows]
+        table = whole_table([cells for signal in signals for cells in signal.rows], Source())
+        time = table.optional(None, model.report.roles.time)
+        cells = RoleCells(
+            times=table.times(time, model.date_order) if time else None,
+            runs=[signal.run for signal in of_row],
+            subgroups=[str(signal.sequence) for signal in of_row],
+        )
+        uploads.append(
+            replace(upload_of(model.partition_for(recipe), table, [cause] * table.height, cells), recipe=recipe)
+        )
     return uploads
 
 
@@ -61,16 +67,14 @@ def recorded_faults(storage: Storage, model: str) -> Recorded:
     return recorded
 
 
-def _inherited(storage: Storage, stream: str, table: Table, given: RefitOptions) -> FitOptions:
-    own = read_stream(storage, stream)
-    if own.version is None:
-        raise ConflictError(f"The stream's model {quote(own.model)} has no active version. Promote one.")
-    report, phase1 = (
-        storage.cache.load(own.model, own.version).report,
-        storage.models.load_phase_one(own.model, own.version),
-    )
+def _inherited(storage: Storage, name: str, table: Table, given: RefitOptions) -> FitOptions:
+    """The options that are `given`, and for the rest those of the stream's model."""
+    stream = read_stream(storage, name)
+    if stream.version is None:
+        raise ConflictError(f"The stream's model {quote(stream.model)} has no active version. Promote one.")
+    model = storage.cache.load(stream.model, stream.version)
+    report, earlier = model.report, model.rows.phase1[0].options
     stated = given.model_dump(include=given.model_fields_set & FitOptions.model_fields.keys())
-    earlier = (phase1[0] if isinstance(phase1, tuple) else phase1).options
     options = {name: earlier[name] for name in _METHOD_OPTIONS if name == "alpha" or "chart" not in stated}
     options |= {
         role: name for role, name in asdict(report.roles).items() if not isinstance(name, str) or table.find(name)
@@ -79,10 +83,12 @@ def _inherited(storage: Storage, stream: str, table: Table, given: RefitOptions)
         options |= {"subgroup": None, "subgroup_size": None}
     options["parameters"] = [setting.name for setting in report.settings if table.find(setting.name)]
     unwanted = set(map(key, (*given.ignore, *given.parameters, given.by or "")))
-    variables = [own for own in report.variables if key(own.name) not in unwanted and table.find(own.name)]
+    variables = [
+        variable for variable in report.variables if key(variable.name) not in unwanted and table.find(variable.name)
+    ]
     if "variables" not in stated:
-        options["variables"] = [own.name for own in variables]
-        options["categorical"] = [own.name for own in variables if own.kind == "categorical"]
+        options["variables"] = [variable.name for variable in variables]
+        options["categorical"] = [variable.name for variable in variables if variable.kind == "categorical"]
     return FitOptions(**options | stated)
 
 

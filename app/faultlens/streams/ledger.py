@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from msgspec import Struct, json
+from msgspec import Struct, field, json
 
 from faultlens.model.verdicts.columns import STATUSES, Status
 from faultlens.store import history, receipts, streams
@@ -23,7 +23,9 @@ class Progress(Struct):
     last_seen: datetime | None = None
     status: Status | None = None
     summary: str | None = None
-    judged_by: tuple[str, int] | None = None  # the model and version of the last verdict
+    scored_by: tuple[str, int] | None = field(
+        default=None, name="judged_by"
+    )  # the model and version of the last verdict
     epoch: int = 0  # counts their changes; a run's memory from an earlier one is void
     waiting: list[Row] = []
     unfinished: list[Point | None] = []  # one for each step

@@ -38,13 +38,13 @@ class Point(Struct, gc=False):
         self.signals += later.signals
         self.not_scored += later.not_scored
         for name, other in later.charts.items():
-            if (own := self.charts.get(name)) is None:
+            if (worst := self.charts.get(name)) is None:
                 self.charts[name] = Worst(other.value, other.limit, other.sequence, other.signals, other.lowest)
                 continue
-            if other.badness > own.badness:
-                own.value, own.limit, own.sequence = other.value, other.limit, other.sequence
-            own.signals += other.signals
-            own.lowest = min(own.lowest, other.lowest)
+            if other.badness > worst.badness:
+                worst.value, worst.limit, worst.sequence = other.value, other.limit, other.sequence
+            worst.signals += other.signals
+            worst.lowest = min(worst.lowest, other.lowest)
 
 
 def point_of(verdict: Observation) -> Point:
@@ -70,10 +70,10 @@ def carry(unfinished: list[Point | None], point: Point) -> Iterator[Point]:
     for level, step in enumerate(STEPS):
         if level == len(unfinished):
             unfinished.append(None)
-        if (own := unfinished[level]) is None:
-            own = unfinished[level] = Point(point.sequence, 0, point.time, 0, 0, {})
-        own.absorb(point)
-        if own.count < step:
+        if (growing := unfinished[level]) is None:
+            growing = unfinished[level] = Point(point.sequence, 0, point.time, 0, 0, {})
+        growing.absorb(point)
+        if growing.count < step:
             return
-        point, unfinished[level] = own, None
+        point, unfinished[level] = growing, None
         yield point

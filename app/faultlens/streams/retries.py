@@ -1,4 +1,4 @@
-"""Recognising rows and requests that a stream has had before, whichever version judged them."""
+"""Recognising rows and requests that a stream has had before, whichever version scored them."""
 
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -30,8 +30,8 @@ class RequestAnswer(Struct, array_like=True):
     verdicts: list[tuple[int, int]]  # the row in the request, and the sequence
 
 
-class Sorted(NamedTuple):
-    """Rows are given by their place in the request."""
+class Repeats(NamedTuple):
+    """Which of a request's rows are new, each given by its place there."""
 
     new: list[int]
     repeated: list[int]
@@ -70,15 +70,15 @@ def request_claim(request_key: str, table: Table | None, options: WriteOptions) 
     )
 
 
-def sort_out(ledger: Ledger, table: Table | None, roles: Roles, options: WriteOptions) -> Sorted:
+def find_repeats(ledger: Ledger, table: Table | None, roles: Roles, options: WriteOptions) -> Repeats:
     """Raises ConflictError for an id that comes with other values than before."""
-    column = table and roles.column(table, "id", options)
+    column = table and table.optional(options.id, roles.id)
     # An id column that also marks the subgroups does not tell their rows apart.
     if not (table and column) or key(column) == key(options.subgroup or roles.subgroup or ""):
-        return Sorted(list(range(table.height if table else 0)), [], [], {}, {})
+        return Repeats(list(range(table.height if table else 0)), [], [], {}, {})
     ids, prints = table.texts(column), _fingerprints(table)
     claims = {place: Claim(short_hash(text.encode()), prints[place]) for place, text in enumerate(ids) if text}
-    found = Sorted([], [], ids, claims, ledger.receipts([claim.key for claim in claims.values()]))
+    found = Repeats([], [], ids, claims, ledger.receipts([claim.key for claim in claims.values()]))
     first_places: dict[bytes, int] = {}
     for place in range(table.height):
         if (claim := claims.get(place)) is None:

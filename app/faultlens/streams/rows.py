@@ -1,27 +1,27 @@
 """From a posted table to rows that can be stored, and from stored rows to a table again."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import chain, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from faultlens.arrays import has_gaps
 from faultlens.errors import TooLargeError
-from faultlens.model.binding import subgroup_names
+from faultlens.model.binding import role_columns
+from faultlens.model.model import Model
 from faultlens.model.options import RoleOptions
-from faultlens.model.partition import Model
-from faultlens.model.recipes import UNSEEN, AnyModel
+from faultlens.model.recipes import UNSEEN, recipe_codes
+from faultlens.model.report import Variable
 from faultlens.names import key
 from faultlens.streams.records import Cells, Row
 from faultlens.tables.cells import as_text
-from faultlens.tables.table import LARGEST_NUMBER, RowTable, Source, Table
+from faultlens.tables.table import LARGEST_NUMBER, ArrayTable, RowTable, Source, Table, Texts
 
 MAX_WRITE_ROWS, MAX_WRITE_CELLS = 250_000, 10_000_000
-# No table has these names: they hold a control character.
-RUN, SUBGROUP = "\x01run", "\x01subgroup"
+
+
 _PLAIN = {float, int, str, bool, type(None)}
 
 
@@ -32,50 +32,50 @@ def check_write_size(table: Table) -> None:
         )
 
 
-def _variables(model: AnyModel, recipes: list[str | None] | None) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The numbers and the categories that these rows must have."""
-    if isinstance(model, Model):
-        return model.binding.numbers, model.variables[len(model.binding.numbers) :]
-    present = [model.models[code].binding for code in sorted(set(model.codes(recipes or ()).tolist()) - {UNSEEN})]
-    numbers = dict.fromkeys(name for binding in present for name in binding.numbers)
-    return tuple(numbers), tuple(dict.fromkeys(own.name for binding in present for own in binding.categories))
+class Posted(NamedTuple):
+    rows: list[Row]  # to store
+    measurements: ArrayTable  # to score
 
 
-def read_rows(model: AnyModel, table: Table, asked: RoleOptions) -> list[Row]:
+def _variables(model: Model, recipes: Texts | None) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The numbers and the categories that rows of these recipes must have."""
+    codes = sorted(set(recipe_codes(model.by, recipes or ()).tolist()) - {UNSEEN}) if model.by else [0]
+    bindings = [model.partitions[code].binding for code in codes]
+    numbers = dict.fromkeys(chain.from_iterable(binding.numbers for binding in bindings))
+    return tuple(numbers), tuple(
+        dict.fromkeys(category.name for binding in bindings for category in binding.categories)
+    )
+
+
+def read_rows(model: Model, table: Table, asked: RoleOptions) -> Posted:
     """Everything that can refuse a table happens here, before the stream changes."""
-    roles = model.report.roles
-    roles.check_subgroups(asked)
-    named = {role: roles.column(table, role, asked) for role in ("id", "time", "run")}
-    named |= {"subgroup": asked.subgroup or roles.subgroup, "by": roles.by}
-    readers: dict[str, Callable[[str], Any]] = {
-        "time": partial(table.times, usual_order=model.date_order),
-        "subgroup": partial(subgroup_names, table),
-    }
-    by_role = {role: readers.get(role, table.texts)(name) for role, name in named.items() if name}
-
-    numbers, categories = _variables(model, by_role.get("by"))
-    columns: dict[int, tuple[str, Sequence[Any]]] = {}
-    for role, cells in by_role.items():
-        given = named[role] or ""
-        columns[table.positions((given,))[0]] = getattr(roles, role) or given, cells
+    roles, role_cells = model.report.roles, model.read_roles(table, asked)
+    numbers, categories = _variables(model, role_cells.recipes)
     positions = table.positions((*numbers, *categories))
-    if numbers:
-        values = table.numbers(numbers).T
-        listed = (np.where(np.isnan(values), None, values) if has_gaps(values) else values).tolist()  # type: ignore[call-overload]
-        columns |= zip(positions, zip(numbers, listed, strict=True), strict=False)
-    columns |= {at: (name, table.texts(name)) for at, name in zip(positions[len(numbers) :], categories, strict=True)}
+    values = table.numbers(numbers) if numbers else np.empty((table.height, 0))
+    texts: dict[str, Texts] = {name: table.texts(name) for name in categories}
+
+    # The model's columns are stored under its own spelling, and as it reads them.
+    columns: dict[int, tuple[str, Sequence[Any]]] = {}
+    spellings = roles.id, roles.time, roles.run, roles.subgroup, roles.by
+    for name, spelling, cells in zip(role_columns(table, roles, asked), spellings, role_cells, strict=True):
+        if name and cells:
+            columns[table.positions((name,))[0]] = spelling or name, cells
+    listed = (np.where(np.isnan(values), None, values) if has_gaps(values) else values).T.tolist()  # type: ignore[call-overload]
+    columns |= zip(positions, chain(zip(numbers, listed, strict=True), texts.items()), strict=True)
     taken = {name for name, _ in columns.values()}
     for position, name in enumerate(table.names):
         if position not in columns:
-            cells = table.cells(position)
+            raw = table.cells(position)
             name = f"{name} ({position + 1})" if name in taken else name
-            columns[position] = name, cells if set(map(type, cells)) <= _PLAIN else list(map(as_text, cells))
+            columns[position] = name, raw if set(map(type, raw)) <= _PLAIN else list(map(as_text, raw))
             taken.add(name)
-
     names, contents = zip(*(columns[position] for position in range(len(table.names))), strict=True)
-    rows = map(dict, map(zip, repeat(names), zip(*contents, strict=True)))
-    nothing = repeat(None)
-    return list(map(Row, rows, *(by_role.get(role, nothing) for role in named), range(table.height)))
+    by_row, nothing = map(dict, map(zip, repeat(names), zip(*contents, strict=True))), repeat(None)
+    rows = list(map(Row, by_row, *(cells or nothing for cells in role_cells), range(table.height)))
+    if roles.by and role_cells.recipes:  # a table needs a column, even if no recipe is known
+        texts[roles.by] = role_cells.recipes
+    return Posted(rows, ArrayTable(numbers, values, texts))
 
 
 def _number(cell: object) -> float | None:
@@ -90,7 +90,7 @@ def _column(rows: Sequence[Cells], name: str) -> list[Any]:
     try:
         return [cells[name] for cells in rows]
     except KeyError:
-        alike = {own for own in set(chain.from_iterable(rows)) if key(own) == key(name)}
+        alike = {stored for stored in set(chain.from_iterable(rows)) if key(stored) == key(name)}
         return [cells.get(name if name in cells else min(alike & cells.keys(), default=name)) for cells in rows]
 
 
@@ -99,18 +99,16 @@ def numbers_in(rows: Sequence[Cells], name: str) -> list[float | None]:
     return cells if set(map(type, cells)) == {float} else list(map(_number, cells))
 
 
-def table_for(model: AnyModel, rows: Sequence[Cells], **texts: Sequence[str | None]) -> Table:
-    """The model's variables, and the given columns. It is never refused."""
-    columns = {
-        own.name: (numbers_in if own.kind == "numeric" else _column)(rows, own.name) for own in model.report.variables
-    }
-    return RowTable((*columns, *texts), list(zip(*columns.values(), *texts.values(), strict=True)), Source())
+def measurements_in(rows: Sequence[Cells], variables: Sequence[Variable]) -> ArrayTable:
+    """Stored rows as a table of a model's variables. It is never refused."""
+    numbers = tuple(variable.name for variable in variables if variable.kind == "numeric")
+    texts = {variable.name: _column(rows, variable.name) for variable in variables if variable.kind != "numeric"}
+    return ArrayTable(numbers, np.array([numbers_in(rows, name) for name in numbers], np.float64).T, texts)
 
 
-def whole_table(rows: Sequence[Cells], source: Source, extra: Mapping[str, Sequence[str]] | None = None) -> Table:
-    """Every stored column."""
+def whole_table(rows: Sequence[Cells], source: Source) -> Table:
+    """Stored rows as a table of all their columns."""
     names = {key(name): name for name in dict.fromkeys(chain.from_iterable(rows))}
     in_last_row = set(map(key, rows[-1]))
-    wanted = [*rows[-1], *(name for at, name in names.items() if at not in in_last_row)]
-    columns = {name: _column(rows, name) for name in wanted} | dict(extra or {})
-    return RowTable(tuple(columns), list(zip(*columns.values(), strict=True)), source)
+    wanted = (*rows[-1], *(name for at, name in names.items() if at not in in_last_row))
+    return RowTable(wanted, list(zip(*(_column(rows, name) for name in wanted), strict=True)), source)

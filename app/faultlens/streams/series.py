@@ -36,7 +36,7 @@ class AlarmMark(Struct):
     onset: OnsetMark | None
 
 
-class _Kept(Struct):
+class _StoredMark(Struct):
     alarm: AlarmMark
 
 
@@ -66,7 +66,8 @@ def read_series(storage: Storage, name: str, options: SeriesOptions) -> Series:
                 points.append(last)
         versions = [VersionChange(*change) for change in history.versions_between(connection, stream.id, start, end)]
         marks = [
-            json.decode(own, type=_Kept).alarm for own in alarms.largest(connection, stream.id, start, end, MOST_ALARMS)
+            json.decode(stored, type=_StoredMark).alarm
+            for stored in alarms.largest(connection, stream.id, start, end, MOST_ALARMS)
         ]
     return Series(start, end, step, points, versions, sorted(marks, key=lambda mark: mark.id))
 

@@ -18,10 +18,10 @@ from faultlens.streams.ledger import Ledger
 from faultlens.streams.options import WriteOptions
 from faultlens.streams.points import carry, point_of
 from faultlens.streams.records import Observation, Row, StreamVerdict, Written
-from faultlens.streams.retries import RequestAnswer, RowAnswer, Sorted, request_claim, sort_out
+from faultlens.streams.retries import Repeats, RequestAnswer, RowAnswer, find_repeats, request_claim
 from faultlens.streams.rows import read_rows
-from faultlens.streams.scoring import judge_rows
-from faultlens.tables.table import Table
+from faultlens.streams.scoring import score_rows
+from faultlens.tables.table import ArrayTable, Table
 
 _ANSWERED_FIELDS = len(StreamVerdict.__struct_fields__)
 
@@ -39,7 +39,7 @@ class Outcome(NamedTuple):
     stored: Counter[Status]  # the new verdicts
 
 
-class _Feed:
+class _StreamWriter:
     def __init__(self, storage: Storage, pending: Pending, name: str) -> None:
         stream = streams.existing(pending.connection, name, locked=True)
         if stream.archived:
@@ -58,24 +58,26 @@ class _Feed:
                 check_fingerprint(claim, receipt.fingerprint)
                 first = json.decode(receipt.content, type=RequestAnswer)
                 return Outcome(self._written(first, {}, options.top), table.height if table else 0, Counter())
-            found = sort_out(ledger, table, self._model.report.roles, options)
-            rows = read_rows(self._model, table, options) if table and found.new else []
+            found = find_repeats(ledger, table, self._model.report.roles, options)
+            rows, posted = read_rows(self._model, table, options) if table and found.new else ([], None)
         except FaultlensError as refusal:  # nothing has changed yet, so the other writes can go on
             return refusal
-        observations = self._store([rows[place] for place in found.new], found, options)
+        observations = self._store([rows[place] for place in found.new], posted, found, options)
         answer = self._answer(found, observations)
         if claim:
             ledger.add_receipt(Receipt(*claim, json.encode(answer)))
-        by_sequence = {own.sequence: own for own in observations.values()}
-        stored = Counter(own.status for own in by_sequence.values())
+        by_sequence = {verdict.sequence: verdict for verdict in observations.values()}
+        stored = Counter(verdict.status for verdict in by_sequence.values())
         return Outcome(self._written(answer, by_sequence, options.top), len(found.repeated), stored)
 
-    def _store(self, rows: list[Row], found: Sorted, options: WriteOptions) -> dict[tuple[int, int], Observation]:
+    def _store(
+        self, rows: list[Row], posted: ArrayTable | None, found: Repeats, options: WriteOptions
+    ) -> dict[tuple[int, int], Observation]:
         """The new verdicts by their row in the request, and their sequence."""
         ledger, progress = self._ledger, self._ledger.progress
         first_row, start = progress.rows, progress.verdicts
         observations = {}
-        for observation, members in judge_rows(ledger, self._model, self._version, rows, options):
+        for observation, members in score_rows(ledger, self._model, self._version, rows, posted, options):
             self._episodes.observe(observation)
             ledger.add_observation(observation)
             for point in carry(progress.unfinished, point_of(observation)):
@@ -83,15 +85,15 @@ class _Feed:
             place = members[0].place if members[0].number >= first_row else -1
             observations[place, observation.sequence] = observation
 
-        own = {} if self._model.report.subgroups else dict(observations.keys())
+        sequences = {} if self._model.report.subgroups else dict(observations.keys())
         for row in rows:
             if claim := found.claims.get(row.place):
-                span = (own[row.place], own[row.place] + 1) if own else (start, progress.verdicts)
+                span = (sequences[row.place], sequences[row.place] + 1) if sequences else (start, progress.verdicts)
                 found.known[claim.key] = receipt = Receipt(*claim, json.encode(RowAnswer(self._version, *span)))
                 ledger.add_receipt(receipt)
         return observations
 
-    def _answer(self, found: Sorted, new: dict[tuple[int, int], Observation]) -> RequestAnswer:
+    def _answer(self, found: Repeats, new: dict[tuple[int, int], Observation]) -> RequestAnswer:
         """A subgroup that began in an earlier write is listed at row 0."""
         pairs, model, version = set(new), self._ledger.stream.model, self._version
         spans = set[tuple[int, int]]()
@@ -104,7 +106,9 @@ class _Feed:
                 pairs.add((place, first.start))
         if sequences := {number for span in spans for number in range(*span)} - {pair[1] for pair in pairs}:
             places = {text: place for place, text in reversed(list(enumerate(found.ids))) if text}
-            pairs |= {(places.get(own.id or "", -1), at) for at, own in self._ledger.numbered(sequences).items()}
+            pairs |= {
+                (places.get(verdict.id or "", -1), at) for at, verdict in self._ledger.numbered(sequences).items()
+            }
         return RequestAnswer(model, version, [(max(place, 0), sequence) for place, sequence in sorted(pairs)])
 
     def _written(self, answer: RequestAnswer, known: dict[int, Observation], top: int) -> Written:
@@ -131,13 +135,13 @@ def write_all(storage: Storage, writes: Sequence[Write]) -> list[Outcome | Fault
     with storage.transaction(writes=True) as connection:
         pending = Pending(connection)
         for name in sorted({write.stream for write in writes}):
-            own = [at for at, write in enumerate(writes) if write.stream == name]
+            places = [at for at, write in enumerate(writes) if write.stream == name]
             try:
-                feed = _Feed(storage, pending, name)
+                writer = _StreamWriter(storage, pending, name)
             except FaultlensError as refusal:
-                outcomes |= dict.fromkeys(own, refusal)
+                outcomes |= dict.fromkeys(places, refusal)
             else:
-                outcomes |= {at: feed.write(writes[at]) for at in own}
-                feed.save()
+                outcomes |= {at: writer.write(writes[at]) for at in places}
+                writer.save()
         pending.flush()
     return [outcomes[at] for at in range(len(writes))]

@@ -6,9 +6,10 @@ from collections.abc import Callable
 import polars as pl
 
 from faultlens.errors import BadInputError
+from faultlens.tables.frames import from_polars
 from faultlens.tables.limits import check_shape
 from faultlens.tables.options import ReadOptions
-from faultlens.tables.table import FrameTable, Source, Table
+from faultlens.tables.table import Table
 
 
 def _read(scan: Callable[[], pl.LazyFrame | pl.DataFrame], name: str, options: ReadOptions) -> Table:
@@ -19,11 +20,7 @@ def _read(scan: Callable[[], pl.LazyFrame | pl.DataFrame], name: str, options: R
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         cause = str(error).partition("\n")[0][:200]
         raise BadInputError(f"The {name} file is damaged or cut short ({cause}). Write it again.") from None
-    if not all(kind.is_numeric() or kind == pl.String for kind in frame.dtypes):
-        # As text, times of every unit and zone take the same path as those in a CSV file.
-        frame = frame.with_columns(pl.selectors.datetime().dt.to_string("iso:strict"))
-        frame = frame.with_columns((pl.selectors.date() | pl.selectors.categorical()).cast(pl.String))
-    return FrameTable(tuple(frame.columns), frame, Source(options))
+    return from_polars(frame, options)
 
 
 def read_parquet(body: bytes, options: ReadOptions) -> Table:

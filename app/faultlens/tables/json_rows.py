@@ -27,7 +27,12 @@ def parse_json(body: bytes) -> Any:
 
 
 def read_json(body: bytes, options: ReadOptions) -> Table:
-    document, source = parse_json(body), Source(options)
+    return from_document(parse_json(body), options)
+
+
+def from_document(document: Any, options: ReadOptions) -> Table:
+    """A table from parsed JSON, or from the same lists and dicts made in Python."""
+    source = Source(options)
     if isinstance(document, dict):
         if "observations" in document:
             document = document["observations"]
@@ -42,10 +47,10 @@ def _from_objects(objects: list[Any], source: Source) -> Table:
         raise BadInputError(f"Row {row} is not an object of named values. {_SHAPES}")
     if objects and len(set(map(len, objects))) == 1 and len(names := tuple(objects[0])) > 1:
         with suppress(KeyError):  # some row has other names
-            return RowTable(names, list(map(itemgetter(*names), objects)), source)
+            return RowTable(tuple(map(str, names)), list(map(itemgetter(*names), objects)), source)
     names = tuple(dict.fromkeys(chain.from_iterable(objects)))
     check_shape(len(objects), len(names))
-    return RowTable(names, [list(map(item.get, names)) for item in objects], source)
+    return RowTable(tuple(map(str, names)), [list(map(item.get, names)) for item in objects], source)
 
 
 def _from_columns(names: list[Any], rows: Any, source: Source) -> Table:

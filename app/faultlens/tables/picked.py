@@ -8,9 +8,7 @@ from typing import Any
 import polars as pl
 
 from faultlens.arrays import Floats, Ints
-from faultlens.tables.table import Table
-
-Texts = Sequence[str | None]
+from faultlens.tables.table import Table, Texts
 
 
 class Picker:

@@ -1,13 +1,22 @@
 """The one reader. The content decides the format, because callers' content types cannot be trusted."""
 
+import os
 import re
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
 
 import charset_normalizer
+import polars as pl
 
 from faultlens.errors import BadInputError
+from faultlens.progress import progress
 from faultlens.tables.columnar import read_arrow_file, read_arrow_stream, read_parquet
 from faultlens.tables.delimited import read_delimited
-from faultlens.tables.json_rows import read_json
+from faultlens.tables.frames import from_pandas, from_polars
+from faultlens.tables.json_rows import from_document, read_json
+from faultlens.tables.limits import check_bytes
 from faultlens.tables.long import align
 from faultlens.tables.options import ReadOptions
 from faultlens.tables.table import Table
@@ -32,8 +41,7 @@ def is_plain_text(body: bytes, content_type: str) -> bool:
 
 
 def read_table(body: bytes, content_type: str, options: ReadOptions) -> Table:
-    table = _read(unwrap(body, content_type), content_type, options)
-    return table if options.hold is None else align(table, options.hold)
+    return _aligned(_read(unwrap(body, content_type), content_type, options), options)
 
 
 def _read(body: bytes, content_type: str, options: ReadOptions) -> Table:
@@ -62,3 +70,49 @@ def _as_utf8(body: bytes, encoding: str | None) -> bytes:
             "Name another text encoding with encoding=NAME."
         )
     return body if match.encoding == "utf_8" and not match.bom else str(match).encode(errors="replace")
+
+
+class _PandasFrame(Protocol):
+    def reset_index(self) -> Any: ...
+
+
+TableLike: TypeAlias = (
+    str
+    | os.PathLike[str]
+    | bytes
+    | pl.DataFrame
+    | pl.LazyFrame
+    | _PandasFrame
+    | Sequence[Mapping[str, Any]]
+    | Mapping[str, Any]
+)
+
+
+def read_file(path: str | os.PathLike[str]) -> bytes:
+    check_bytes(Path(path).stat().st_size, "The file")
+    return Path(path).read_bytes()
+
+
+def to_table(rows: TableLike | None, options: ReadOptions) -> Table:
+    """Read what a Python caller gives: a path, a file's bytes, a frame, a list of dicts, or one dict."""
+    if isinstance(rows, str | os.PathLike):
+        progress.info("Reading %s", rows)
+        rows = read_file(rows)
+    if isinstance(rows, bytes):
+        return read_table(rows, "", options)
+    pandas = sys.modules.get("pandas")  # it is no dependency, but whoever has a frame has imported it
+    if isinstance(rows, pl.DataFrame | pl.LazyFrame):
+        table = from_polars(rows if isinstance(rows, pl.DataFrame) else rows.collect(), options)
+    elif pandas and isinstance(rows, pandas.DataFrame):
+        table = from_pandas(rows, options)
+    elif isinstance(rows, dict | list | tuple):
+        table = from_document(list(rows) if isinstance(rows, tuple) else rows, options)
+    else:
+        raise BadInputError(
+            f"The rows are of type {type(rows).__name__}. Give a path, a Polars or pandas frame, or a list of dicts."
+        )
+    return _aligned(table, options)
+
+
+def _aligned(table: Table, options: ReadOptions) -> Table:
+    return table if options.hold is None else align(table, options.hold)

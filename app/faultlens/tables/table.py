@@ -1,7 +1,7 @@
-"""A table as it arrived, read column by column when a model asks."""
+"""A table as it arrived, read column by column when a model asks, and the three ways that it holds its cells."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -22,7 +22,9 @@ from faultlens.tables.numbers import MARKS, file_marks, read_numbers
 from faultlens.tables.options import ReadOptions
 from faultlens.tables.times import read_times
 
+Texts = Sequence[str | None]
 SAMPLE_ROWS = 200
+_DEFAULT_OPTIONS = ReadOptions()
 LARGEST_NUMBER = 1e100  # so that squares and their sums stay finite
 
 
@@ -30,7 +32,7 @@ LARGEST_NUMBER = 1e100  # so that squares and their sums stay finite
 class Source:
     """What is known about the file behind a table."""
 
-    options: ReadOptions = field(default_factory=ReadOptions)
+    options: ReadOptions = _DEFAULT_OPTIONS
     lines: Sequence[int] | None = None
     semicolons: bool = False
     marks: frozenset[str] | None = None  # the decimal marks, where the reader has already found them
@@ -98,6 +100,10 @@ class Table(ABC):
         position = _bind(self.names, (name,))[0]
         return None if position is None else self.names[position]
 
+    def optional(self, asked: str | None, usual: str | None) -> str | None:
+        """A column that is `asked` for must be there. Otherwise the `usual` one is used if it is."""
+        return asked or (usual and self.find(usual))
+
     def positions(self, wanted: tuple[str, ...]) -> tuple[int, ...]:
         bound = _bind(self.names, wanted)
         if None in bound:
@@ -145,7 +151,7 @@ class Table(ABC):
             return (
                 cells.to_numpy()
                 if cells.n_chunks() == 1
-                else np.concatenate([own.to_numpy() for own in cells.get_chunks()])
+                else np.concatenate([chunk.to_numpy() for chunk in cells.get_chunks()])
             )
         try:
             return read_numbers(cells, self.decimal_marks, stated=self.source.options.decimal is not None)
@@ -244,3 +250,30 @@ class FrameTable(Table):
         if cells.dtype == pl.String:
             return cells
         return pl.Series([as_text(cell) for cell in cells], dtype=pl.String)
+
+
+class ArrayTable(Table):
+    """Numbers that have already been read, followed by columns of text."""
+
+    def __init__(self, numbers: tuple[str, ...], values: Floats, texts: Mapping[str, Texts]) -> None:
+        super().__init__((*numbers, *texts), len(values), Source())
+        self._values, self._texts = values, list(texts.values())
+
+    def take(self, rows: list[int]) -> "ArrayTable":
+        width = self._values.shape[1]
+        texts = ([cells[row] for row in rows] for cells in self._texts)
+        return ArrayTable(self.names[:width], self._values[rows], dict(zip(self.names[width:], texts, strict=True)))
+
+    def cells(self, position: int, rows: slice | Ints = slice(None)) -> Sequence[Any]:
+        if (place := position - self._values.shape[1]) < 0:
+            return list(self._values[rows, position].tolist())
+        texts = self._texts[place]
+        return texts[rows] if isinstance(rows, slice) else [texts[row] for row in rows.tolist()]
+
+    def series(self, position: int) -> pl.Series:
+        if position < self._values.shape[1]:
+            return pl.Series(self._values[:, position])
+        return pl.Series(self.cells(position), dtype=pl.String)
+
+    def plain_numbers(self, positions: tuple[int, ...]) -> Floats | None:
+        return self._values.take(positions, axis=1) if max(positions) < self._values.shape[1] else None

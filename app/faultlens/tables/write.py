@@ -46,17 +46,17 @@ def _height(flat: Flat) -> int:
 
 def take(flat: Flat, rows: Ints | slice) -> Flat:
     return {
-        name: Cells(own.kind, own.coded.take(rows)) if isinstance(own, Cells) else own[rows]
-        for name, own in flat.items()
+        name: Cells(column.kind, column.coded.take(rows)) if isinstance(column, Cells) else column[rows]
+        for name, column in flat.items()
     }
 
 
 def _end_to_end(columns: Sequence[Any]) -> Column:
     if not isinstance(columns[0], Cells):
         return np.concatenate(columns)
-    starts = np.cumsum([0, *(len(own.coded.values) for own in columns)])
-    codes = np.concatenate([own.coded.codes + start for own, start in zip(columns, starts, strict=False)])
-    return Cells(columns[0].kind, Coded([value for own in columns for value in own.coded.values], codes))
+    starts = np.cumsum([0, *(len(part.coded.values) for part in columns)])
+    codes = np.concatenate([part.coded.codes + start for part, start in zip(columns, starts, strict=False)])
+    return Cells(columns[0].kind, Coded([value for part in columns for value in part.coded.values], codes))
 
 
 def stacked(flats: Sequence[Flat]) -> Flat:
@@ -73,6 +73,11 @@ def _series(name: str, column: Column, types: _Types) -> pl.Series:
 
 def _frame(flat: Flat, types: _Types = _TYPES) -> pl.DataFrame:
     return pl.DataFrame([_series(name, column, types) for name, column in flat.items()])
+
+
+def to_frame(flats: Iterable[Flat], types: _Types = _TYPES) -> pl.DataFrame:
+    first, *rest = (_frame(flat, types) for flat in flats)
+    return pl.concat([first, *rest]) if rest else first
 
 
 def _csv_text(cell: str | datetime | bool | float | None) -> str | None:
@@ -109,15 +114,17 @@ def _csv(flats: Iterable[Flat]) -> Iterator[bytes]:
             yield _csv_lines([flat])
         if _height(flat) < _FEWEST_ROWS_FOR_POLARS:
             columns = [
-                map(_csv_text, own.coded.cells())
-                if isinstance(own, Cells)
-                else [None if cell != cell else cell for cell in own.tolist()]
-                for own in flat.values()
+                map(_csv_text, column.coded.cells())
+                if isinstance(column, Cells)
+                else [None if cell != cell else cell for cell in column.tolist()]
+                for column in flat.values()
             ]
             yield _csv_lines(zip(*columns, strict=True))
         else:
             texts = {
-                name: _as_text(own) for name, own in flat.items() if isinstance(own, Cells) or own.min() == own.max()
+                name: _as_text(column)
+                for name, column in flat.items()
+                if isinstance(column, Cells) or column.min() == column.max()
             }
             _frame(flat | texts).write_csv(file := io.BytesIO(), include_header=False)
             yield file.getvalue()
@@ -127,8 +134,7 @@ def _whole(write: Callable[..., object], dictionaries: bool = False, **options: 
     def written(flats: Iterable[Flat]) -> Iterator[bytes]:
         # Categories of its own, since Polars never frees those of the shared set.
         types: _Types = {**_TYPES, "code": pl.Categorical(pl.Categories.random())} if dictionaries else _TYPES
-        first, *rest = (_frame(flat, types) for flat in flats)
-        write(pl.concat([first, *rest]) if rest else first, file := io.BytesIO(), **options)
+        write(to_frame(flats, types), file := io.BytesIO(), **options)
         yield file.getvalue()
 
     return written

@@ -64,7 +64,7 @@ def whole_subgroups(
     table: Table, bound: BoundRows, binding: Binding, excluded: tuple[int, ...]
 ) -> tuple[Ints, list[Notice]]:
     """The subgroups to fit on. Excluding a subgroup's first row, as the review lists it, excludes all of it."""
-    sizes, firsts = bound.sample.sizes, bound.rows
+    sizes, firsts = bound.sample.sizes, bound.first_rows
     assert sizes is not None
     assert firsts is not None
     usable = group_sums(1.0 * (2 * np.isnan(bound.sample.values).sum(axis=1) <= len(binding.numbers)), sizes)

@@ -1,27 +1,52 @@
-"""From Phase-I rows to a model: one baseline, or one for each recipe."""
+"""From Phase-I rows to a model: one partition, or one for each recipe."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from faultlens.arrays import Bools
 from faultlens.errors import BadInputError, Notice, TooLargeError, quote
-from faultlens.model.binding import time_order
-from faultlens.model.bundle import AnyBundle, LabelledRows, RecipeBundle
+from faultlens.model.binding import AS_FITTED, read_roles
 from faultlens.model.categories import Category, level_key
 from faultlens.model.fitting.columns import SPARSE, Columns, numeric_columns, spelled
 from faultlens.model.fitting.exclusions import excluded_rows
-from faultlens.model.fitting.partition import Fitted, fit_baseline, lone_time_column, survey_columns
-from faultlens.model.options import FitOptions
-from faultlens.model.recipe_report import joint_report
-from faultlens.model.recipes import UNSEEN, Recipes, deal
-from faultlens.model.report import Ignored
+from faultlens.model.fitting.partition import Fitted, fit_partition, lone_time_column, survey_columns
+from faultlens.model.kept_rows import LabelledRows, RowsInMemory
+from faultlens.model.model import Model
+from faultlens.model.options import FitOptions, from_keywords
+from faultlens.model.recipes import UNSEEN, partition_rows
+from faultlens.model.report import Ignored, Report, Roles
 from faultlens.phase1.review import Trace
+from faultlens.progress import progress
 from faultlens.tables.limits import MAX_RECIPES
 from faultlens.tables.picked import PickedRows, Picker
+from faultlens.tables.read import TableLike, to_table
 from faultlens.tables.table import Table
 from faultlens.tables.times import date_order_of
+
+
+def fit(rows: TableLike, /, **options: Any) -> Model:
+    """Learn normal running from the rows of a good period (Phase I).
+
+    `rows` is a path, a Polars or pandas frame, or a list of dicts. The keywords are the options of the `fit` route,
+    such as `alpha=0.05`, `ignore=["operator"]` or `by="product"`. Print the model to see what was monitored, and its
+    warnings. Rows or options that cannot be used raise `BadInputError`.
+    """
+    given = from_keywords(FitOptions, options)
+    return fit_table(to_table(rows, given), given)[0]
+
+
+def fit_table(table: Table, options: FitOptions) -> tuple[Model, list[Trace]]:
+    """Return the model, and each partition's Phase-I chart."""
+    if options.by:
+        by, fits, report = _fit_recipes(table, options, options.by)
+    else:
+        by, fits = None, [fit_partition(table, options)]
+        report = fits[0].partition.report
+    partitions, phase1, traces = zip(*fits, strict=True)
+    return Model(partitions, by, report, RowsInMemory(phase1, LabelledRows())).with_partitions(partitions), list(traces)
 
 
 def _recipe_column(table: Table, name: str) -> Category:
@@ -55,59 +80,46 @@ def _fit_recipe(table: Table, rows: PickedRows, columns: Columns, kept: Bools, o
     if not variables:
         raise BadInputError("Most of its values are missing.")
     names: Sequence[object] = rows.texts(options.id) if options.id else range(rows.height)
-    own = {
+    particular = {
         "variables": variables,
         "categorical": tuple(name for name in columns.categories if name in variables),
         "exclude": tuple(str(names[row]) for row in np.flatnonzero(~kept).tolist()),
     }
-    bundle, trace = fit_baseline(rows, options.model_copy(update=own))
-    report = bundle.model.report
+    partition, phase1, trace = fit_partition(rows, options.model_copy(update=particular))
+    report = partition.report
     outliers = tuple(replace(outlier, row=int(rows.rows[outlier.row])) for outlier in report.phase1.outliers)
-    reasons = {column.name: column.reason for column in columns.ignored} | {
-        name: SPARSE for name in columns.monitored if name not in variables
-    }
+    reasons = {column.name: column.reason for column in columns.ignored}
+    reasons |= {name: SPARSE for name in columns.monitored if name not in variables}
     ignored = tuple(Ignored(column.name, reasons.get(column.name, column.reason)) for column in report.ignored)
-    report = replace(report, phase1=replace(report.phase1, outliers=outliers), ignored=ignored)
-    return Fitted(
-        replace(bundle, model=replace(bundle.model, report=report)), trace._replace(rows=rows.rows[trace.rows])
-    )
+    partition = partition.with_report(phase1=replace(report.phase1, outliers=outliers), ignored=ignored)
+    return Fitted(partition, phase1, trace._replace(rows=rows.rows[trace.rows]))
 
 
-def _fit_recipes(table: Table, options: FitOptions, by: str) -> tuple[RecipeBundle, dict[str | None, Trace]]:
+def _fit_recipes(table: Table, options: FitOptions, by: str) -> tuple[Category, list[Fitted], Report]:
+    """The recipes that could be fitted, their fits, and a report of what belongs to none of them."""
     column, (columns, kept, *_) = _recipe_column(table, spelled(table, (by,))[0]), survey_columns(table, options)
     roles, picker = replace(columns.roles, time=lone_time_column(table, columns)), Picker(table)
     order = options.date_order or (date_order_of(table.texts(roles.time)) if roles.time else None)
-    dealt = deal(
-        picker, column, roles.run, time_order(picker.whole("times", roles.time, order)) if roles.time else None
-    )
-    common = options.model_copy(update={"by": None, "run": dealt.run_column, "time": roles.time, "date_order": order})
-
+    ordering = Roles(None, roles.time, roles.run, None, None, column.name)
+    split, run = partition_rows(column, read_roles(table, ordering, AS_FITTED, order)), roles.run or column.name
+    common = options.model_copy(update={"by": None, "run": run, "time": roles.time, "date_order": order})
     fits, notices = {}, []
-    for code, rows in dealt.tables.items():
+    for code, rows in split.rows.items():
         if code == UNSEEN:
-            notices.append(Notice("no_recipe", f"Rows left out because they name no recipe: {rows.height}."))
+            notices.append(Notice("no_recipe", f"Rows left out because they name no recipe: {len(rows)}."))
             continue
+        progress.info("Fitting the recipe %s", quote(recipe := column.levels[code]))
         try:
-            fits[column.levels[code]] = _fit_recipe(table, rows, columns, kept, common)
+            stretches = {run: split.cells.take(rows).runs or ()}
+            fits[recipe] = _fit_recipe(table, picker.pick(rows, stretches), columns, kept, common)
         except BadInputError as error:
-            detail = f"The recipe {quote(column.levels[code])} has no baseline, so its rows will not be scored. {error}"
+            detail = f"The recipe {quote(recipe)} has no baseline, so its rows will not be scored. {error}"
             notices.append(Notice("recipe_left_out", detail))
     if not fits:
         raise BadInputError(f"No recipe can be fitted. {notices[-1].detail}")
-
-    column, models = Category(column.name, tuple(fits)), tuple(fit.bundle.model for fit in fits.values())
-    monitored = {name for model in models for name in model.variables}
+    partitions = [fitted.partition for fitted in fits.values()]
+    monitored = {name for partition in partitions for name in partition.variables}
     ignored = tuple(entry for entry in columns.ignored if entry.name not in monitored)
-    review = replace(models[0].report.phase1, excluded=excluded_rows(table, options))
-    own = replace(models[0].report, roles=roles, ignored=ignored, phase1=review, warnings=tuple(notices))
-    recipes = Recipes(column, models, joint_report(own, column.levels, models))
-    bundle = RecipeBundle(recipes, tuple(fit.bundle.phase1 for fit in fits.values()), LabelledRows())
-    return bundle, {name: fit.trace for name, fit in fits.items()}
-
-
-def fit(table: Table, options: FitOptions) -> tuple[AnyBundle, dict[str | None, Trace]]:
-    """With each recipe's Phase-I chart."""
-    if options.by:
-        return _fit_recipes(table, options, options.by)
-    bundle, trace = fit_baseline(table, options)
-    return bundle, {None: trace}
+    review = replace(partitions[0].report.phase1, excluded=excluded_rows(table, options))
+    report = replace(partitions[0].report, roles=roles, ignored=ignored, phase1=review, warnings=tuple(notices))
+    return Category(column.name, tuple(fits)), list(fits.values()), report

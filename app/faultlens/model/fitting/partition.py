@@ -1,4 +1,4 @@
-"""From the options of a fit to what they ask of the charts."""
+"""From Phase-I rows to one partition: its columns, its baseline, its charts and its report."""
 
 from contextlib import suppress
 from itertools import compress
@@ -14,7 +14,6 @@ from faultlens.charts.chart import ChartOptions
 from faultlens.charts.registry import CHARTS
 from faultlens.errors import BadInputError
 from faultlens.model.binding import Binding, BoundRows
-from faultlens.model.bundle import Bundle, LabelledRows, PhaseOneRows
 from faultlens.model.categories import Category
 from faultlens.model.fitting.columns import ROLE_COLUMNS, UNWANTED, Columns, choose_columns, numeric_columns, spelled
 from faultlens.model.fitting.exclusions import (
@@ -24,14 +23,15 @@ from faultlens.model.fitting.exclusions import (
     whole_subgroups,
     without_empty_rows,
 )
+from faultlens.model.kept_rows import NamedRows, PhaseOneRows
 from faultlens.model.machine_settings import resolve_settings
-from faultlens.model.named_rows import NamedRows
-from faultlens.model.options import FitOptions, RoleOptions
-from faultlens.model.partition import Model
+from faultlens.model.options import FitOptions
+from faultlens.model.partition import Partition
 from faultlens.model.report import ChartLimit, Ignored, Report, Setting, Variable
 from faultlens.names import key
 from faultlens.phase1.design import design
 from faultlens.phase1.review import Trace, fit_notices, review_rows
+from faultlens.progress import progress
 from faultlens.tables.table import Table
 from faultlens.tables.times import date_order_of
 
@@ -40,7 +40,7 @@ def _charts_with(option: str) -> set[str]:
     return {name for name, chart in CHARTS.items() if option in chart.options}
 
 
-def chart_request(options: FitOptions) -> ChartOptions:
+def _chart_options(options: FitOptions) -> ChartOptions:
     charts = tuple(dict.fromkeys(options.chart))
     if "auto" in charts and len(charts) > 1:
         raise BadInputError("chart=auto cannot be combined with other charts. Name all that you want, or none.")
@@ -69,11 +69,14 @@ def chart_request(options: FitOptions) -> ChartOptions:
 
 
 KEPT_CELLS = 2_000_000  # of Phase I; storing more would hold up every other write
+_FEWEST_KEPT_SUBGROUPS = 100  # enough for onset's ranks, however large they are
+_EVEN_SHARE = 0.9  # if this many subgroups have the largest size, a stream takes that size as full
 _REFIT_OPTIONS = FitOptions.model_fields.keys() - {"activate", "ignore", "hold", "good"}
 
 
 class Fitted(NamedTuple):
-    bundle: Bundle
+    partition: Partition
+    phase1: PhaseOneRows
     trace: Trace
 
 
@@ -96,9 +99,14 @@ def _rows_to_keep(table: Table, columns: Columns, logged: dict[str, Floats], opt
     unwanted = numeric_columns(table, [column.name for column in columns.ignored if column.reason in UNWANTED])
     texts = {name: table.texts(name) for role in ROLE_COLUMNS if (name := getattr(columns.roles, role))}
     numbers, texts = columns.numbers | logged | unwanted, texts | columns.categories
-    most = max(KEPT_CELLS // (len(numbers) + len(texts)), 100 * (options.subgroup_size or 0), 2 * len(numbers))
+    most = max(
+        KEPT_CELLS // (len(numbers) + len(texts)),
+        _FEWEST_KEPT_SUBGROUPS * (options.subgroup_size or 0),
+        2 * len(numbers),
+    )
     rows = NamedRows.of(
-        {name: own[:most] for name, own in numbers.items()}, {name: tuple(own[:most]) for name, own in texts.items()}
+        {name: values[:most] for name, values in numbers.items()},
+        {name: tuple(cells[:most]) for name, cells in texts.items()},
     )
     return PhaseOneRows(rows, options.model_dump(mode="json", include=_REFIT_OPTIONS), table.height <= most)
 
@@ -158,8 +166,8 @@ def survey_columns(table: Table, options: FitOptions) -> Surveyed:
     return Surveyed(choose_columns(table, options, list(logged), kept), kept, settings, logged)
 
 
-def fit_baseline(table: Table, options: FitOptions) -> Fitted:
-    request, (columns, kept, settings, logged) = chart_request(options), survey_columns(table, options)
+def fit_partition(table: Table, options: FitOptions) -> Fitted:
+    chart_options, (columns, kept, settings, logged) = _chart_options(options), survey_columns(table, options)
     excluded = tuple(np.flatnonzero(~kept).tolist())
     notices = [*table.source.notices, *drop_unfit_rows(table, kept, columns, settings, logged)]
     if not kept.any():
@@ -173,25 +181,28 @@ def fit_baseline(table: Table, options: FitOptions) -> Fitted:
     if grouped:
         # A row that is left out keeps its place, or every later subgroup would shift by one.
         values[~kept], kept[:] = np.nan, True
-    bound = binding.read(table, RoleOptions(), True, kept=None if kept.all() else np.flatnonzero(kept), values=values)
+    bound = binding.read_as_fitted(table, None if kept.all() else np.flatnonzero(kept), values)
     sample, units, uneven = bound.sample, np.arange(len(bound.sample.runs)), False
     if grouped:
         if steady := _steady_within_subgroups(bound, binding):
             return _fit_without(table, options, steady, "never varies within a subgroup", columns)
         units, incomplete = whole_subgroups(table, bound, binding, excluded)
         sizes = sample.take(units).sizes
-        uneven = sizes is not None and bool((sizes == sizes.max()).mean() < 0.9)
+        uneven = sizes is not None and bool((sizes == sizes.max()).mean() < _EVEN_SHARE)
         sample, notices = without_empty_rows(sample.take(units)), notices + incomplete
 
-    designed = design(sample, list(binding.numbers), [len(category.levels) for category in binding.categories], request)
+    progress.info("Setting limits from %s rows of %d variables", f"{len(sample.runs):,}", len(columns.monitored))
+    designed = design(
+        sample, list(binding.numbers), [len(category.levels) for category in binding.categories], chart_options
+    )
     baseline, charts = designed.phase1.rows.baseline, designed.charts
     # A time that was only found, not named, is kept where the order of rows matters.
     has_memory = baseline.serial or grouped or any(chart.memory_size for chart in charts)
     roles = binding.roles if has_memory else columns.roles
     binding = replace(binding, numbers=tuple(binding.numbers[at] for at in designed.order), roles=roles)
-    first_rows = units if bound.rows is None else bound.rows[units]
-    ids = bound.ids and [bound.ids[row] for row in first_rows.tolist()]
-    review, trace = review_rows(designed, first_rows, ids, excluded)
+    ids = bound.cells.ids and [bound.cells.ids[unit] for unit in units.tolist()]
+    progress.info("Reviewing the Phase-I rows")
+    review, trace = review_rows(designed, bound.table_rows()[units], ids, excluded)
     report = Report(
         rows=len(sample.runs),
         subgroups=len(units) if grouped else None,
@@ -207,14 +218,14 @@ def fit_baseline(table: Table, options: FitOptions) -> Fitted:
         network=None,
         warnings=(*notices, *designed.notices, *fit_notices(designed.phase1, binding.numbers, review, options.alpha)),
     )
-    model = Model(binding, baseline, charts, options.ram, report, uneven_subgroups=uneven)
-    return Fitted(Bundle(model, stored, LabelledRows()), trace)
+    partition = Partition(binding, baseline, charts, options.ram, report, uneven_subgroups=uneven)
+    return Fitted(partition, stored, trace)
 
 
 def _fit_without(table: Table, options: FitOptions, names: list[str], reason: str, columns: Columns) -> Fitted:
     if set(names) >= set(columns.numbers):
         raise BadInputError(f"Every column {reason}. Check the subgroup option, or leave it out.")
     variables = tuple(name for name in columns.monitored if name not in names)
-    bundle, trace = fit_baseline(table, options.model_copy(update={"variables": variables}))
-    report = replace(bundle.model.report, ignored=(*columns.ignored, *(Ignored(name, reason) for name in names)))
-    return Fitted(replace(bundle, model=replace(bundle.model, report=report)), trace)
+    partition, stored, trace = fit_partition(table, options.model_copy(update={"variables": variables}))
+    ignored = (*columns.ignored, *(Ignored(name, reason) for name in names))
+    return Fitted(partition.with_report(ignored=ignored), stored, trace)

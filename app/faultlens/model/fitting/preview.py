@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from faultlens.errors import BadInputError
 from faultlens.model.fitting.columns import ROLE_COLUMNS
-from faultlens.model.fitting.fit import fit
+from faultlens.model.fitting.fit import fit_table
 from faultlens.model.options import FitOptions
 from faultlens.model.report import Report
 from faultlens.phase1.review import Trace
@@ -55,7 +55,7 @@ def _columns(table: Table, report: Report | None) -> list[Column]:
         roles = dict.fromkeys(table.names, "ignored")
         roles |= {setting.name: "setting" for setting in report.settings}
         roles |= {getattr(report.roles, role): role for role in ROLE_COLUMNS}
-        roles |= {own.name: "variable" if own.kind == "numeric" else "category" for own in report.variables}
+        roles |= {entry.name: "variable" if entry.kind == "numeric" else "category" for entry in report.variables}
     return [
         Column(name, roles.get(name), reasons.get(name), list(map(as_text, table.cells(position, slice(5)))))
         for position, name in enumerate(table.names)
@@ -67,18 +67,18 @@ def _points(trace: Trace, ids: list[str | None] | None) -> list[PhaseOnePoint]:
     badness = np.minimum(values / trace.limits, 1e6) + 1e7 * trace.outlying
     stretches = np.array_split(np.argsort(trace.rows, kind="stable"), min(MOST_POINTS, len(values)))
     shown = [stretch[badness[stretch].argmax()] for stretch in stretches]
-    columns = (own[shown].tolist() for own in (trace.rows, values, trace.limits, trace.outlying))
+    columns = (column[shown].tolist() for column in (trace.rows, values, trace.limits, trace.outlying))
     return [PhaseOnePoint(row, ids[row] if ids else None, *rest) for row, *rest in zip(*columns, strict=True)]
 
 
 def preview(table: Table, options: FitOptions) -> Preview:
     try:
-        bundle, traces = fit(table, options)
+        model, traces = fit_table(table, options)
     except BadInputError as error:
         return Preview(table.height, _columns(table, None), str(error), None, [])
-    ids, report = table.texts(options.id) if options.id else None, bundle.model.report
+    ids, report = table.texts(options.id) if options.id else None, model.report
     charts = [
-        PhaseOneChart(recipe, part.model.report.phase1.chart, len(traces[recipe].rows), _points(traces[recipe], ids))
-        for recipe, part in bundle.by_recipe().items()
+        PhaseOneChart(recipe, partition.report.phase1.chart, len(trace.rows), _points(trace, ids))
+        for recipe, partition, trace in zip(model.recipes, model.partitions, traces, strict=True)
     ]
     return Preview(table.height, _columns(table, report), None, report, charts)

@@ -11,13 +11,15 @@ from faultlens.diagnosis.diagnoser import Evidence, Examples
 from faultlens.diagnosis.labels import unify
 from faultlens.errors import Notice, quote_all
 from faultlens.model.categories import level_key
-from faultlens.model.named_rows import NamedRows
-from faultlens.model.partition import Model
+from faultlens.model.kept_rows import NamedRows, Upload
+from faultlens.model.partition import Partition
 from faultlens.model.report import HeldBack
-from faultlens.model.training.labelled import Upload
-from faultlens.model.units import gather
+from faultlens.model.units import to_units
 
-FEWEST_ROWS_A_LABEL = 3
+FEWEST_ROWS_A_LABEL = 3  # the fewest whose median one stray row cannot move
+_MOVED_SD, _MOVED_ERRORS = 1, 4  # normal has moved if it is this many sd away, plus this many standard errors
+_RESCALED_SD, _RESCALED_MEAN = 1.7, 1.5  # other units change both by these factors; °C to °F is 1.8
+_MEDIAN_VARIANCE = 1.6  # a median's variance over a mean's, about π/2 for normal rows
 _SMALLEST_SHIFT = 2.0  # in sd: a label that seldom signals is still a fault if its mean moved this far
 
 
@@ -27,39 +29,37 @@ class Prepared(NamedTuple):
     notices: tuple[Notice, ...]
 
 
-def _against_baseline(upload: Upload, model: Model, recipe: str | None) -> tuple[Floats, set[str], set[str]]:
+def _against_baseline(upload: Upload, partition: Partition, recipe: str | None) -> tuple[Floats, set[str], set[str]]:
     """The upload's values, carried along where normal has moved since; which moved; which changed units."""
-    baseline, values = model.baseline, upload.rows.pick(model.binding.numbers)
-    (mean, sd), (mean_now, sd_now) = upload.normal.pick(model.binding.numbers), normal_level(model).values
-    moved = np.abs(mean_now - mean) > (1 + 4 * np.sqrt(2 / baseline.rows)) * np.fmax(sd, sd_now)
+    baseline, values = partition.baseline, upload.rows.pick(partition.binding.numbers)
+    (mean, sd), (mean_now, sd_now) = upload.normal.pick(partition.binding.numbers), normal_level(partition).values
+    moved = np.abs(mean_now - mean) > (_MOVED_SD + _MOVED_ERRORS * np.sqrt(2 / baseline.rows)) * np.fmax(sd, sd_now)
     with np.errstate(all="ignore"):
-        rescaled = moved & (np.abs(np.log(sd / sd_now)) > np.log(1.7)) & (np.arange(len(sd)) < baseline.free)
-        rescaled &= np.abs(np.log(np.abs(mean / mean_now))) > np.log(1.5)
+        rescaled = moved & (np.abs(np.log(sd / sd_now)) > np.log(_RESCALED_SD)) & (np.arange(len(sd)) < baseline.free)
+        rescaled &= np.abs(np.log(np.abs(mean / mean_now))) > np.log(_RESCALED_MEAN)
     if None not in (upload.recipe, recipe) and level_key(upload.recipe) != level_key(recipe):
         # Another recipe's rows: only their distance from its own normal carries over.
         return np.where(np.isnan(mean + mean_now), values, values + mean_now - mean), set(), set()
     values[:, moved] += (mean_now - mean)[moved]
     values[:, rescaled] = np.nan
-    names = np.array(model.binding.numbers)
+    names = np.array(partition.binding.numbers)
     return values, set(names[moved & ~rescaled].tolist()), set(names[rescaled].tolist())
 
 
-def normal_level(model: Model) -> NamedRows:
+def normal_level(partition: Partition) -> NamedRows:
     """Each number's mean and sd. One that drifts has neither."""
-    level = np.array([model.baseline.mean, model.baseline.scale])
-    level[:, list(model.baseline.drifting)] = np.nan
-    return NamedRows(model.binding.numbers, level, {})
+    level = np.array([partition.baseline.mean, partition.baseline.scale])
+    level[:, list(partition.baseline.drifting)] = np.nan
+    return NamedRows(partition.binding.numbers, level, {})
 
 
-def _sample(upload: Upload, values: Floats, model: Model) -> tuple[Sample, list[str]]:
-    """With each row's or subgroup's label."""
-    roles, count = model.binding.roles, len(values)
-    if model.baseline.group_size:
-        names = upload.rows.text(roles.subgroup)
-        grouped = gather(values, upload.runs, names, model.baseline.group_size)
-        return grouped.sample, [upload.labels[row] for row in grouped.firsts.tolist()]
-    codes = [category.codes(upload.rows.text(category.name) or [None] * count) for category in model.binding.categories]
-    return Sample(values, np.array(codes, np.int64).reshape(-1, count).T.copy(), upload.runs), list(upload.labels)
+def _sample(upload: Upload, values: Floats, partition: Partition) -> tuple[Sample, list[str]]:
+    """The upload as units, and each unit's label."""
+    binding, size, count = partition.binding, partition.baseline.group_size, len(values)
+    codes = [category.codes(upload.rows.text(category.name) or [None] * count) for category in binding.categories]
+    rows = Sample(values, np.array(codes, np.int64).reshape(-1, count).T.copy(), upload.runs)
+    sample, _, first_rows = to_units(rows, upload.rows.text(binding.roles.subgroup), size)
+    return sample, list(upload.labels) if first_rows is None else [upload.labels[row] for row in first_rows.tolist()]
 
 
 def _fill_gaps(evidence: Evidence, rows: Bools) -> None:
@@ -83,7 +83,7 @@ def _objection(evidence: Evidence) -> str | None:
         return f"its rows have no usable values of {quote_all(lacking)}"
     center = np.median(np.nan_to_num(evidence.deviations), axis=0, keepdims=True)
     shift = baseline.t2(center)[0][0]
-    by_chance = baseline.limits[-1] * (1.6 / count + 1 / baseline.rows)
+    by_chance = baseline.limits[-1] * (_MEDIAN_VARIANCE / count + 1 / baseline.rows)
     if 2 * evidence.signalled.sum() < count and shift < _SMALLEST_SHIFT**2 + by_chance:
         return (
             f"its rows are mostly in control ({count - evidence.signalled.sum()} of {count}); "
@@ -92,9 +92,9 @@ def _objection(evidence: Evidence) -> str | None:
     return None
 
 
-def prepare(model: Model, uploads: tuple[Upload, ...], recipe: str | None) -> Prepared:
-    """`model` has no diagnoser yet."""
-    parts, moved, rescaled = zip(*(_against_baseline(upload, model, recipe) for upload in uploads), strict=True)
+def prepare(partition: Partition, uploads: tuple[Upload, ...], recipe: str | None) -> Prepared:
+    """Turn the uploads into examples. The `partition` has no diagnoser yet."""
+    parts, moved, rescaled = zip(*(_against_baseline(upload, partition, recipe) for upload in uploads), strict=True)
     notices = []
     if names := sorted(set().union(*moved)):
         detail = f"The normal level of {quote_all(names)} has moved since some faults were recorded."
@@ -107,11 +107,15 @@ def prepare(model: Model, uploads: tuple[Upload, ...], recipe: str | None) -> Pr
     written: list[str] = []
     usable: list[bool] = []
     for upload, values in zip(uploads, parts, strict=True):
-        sample, own = _sample(upload, values, model)
-        verdicts = model.judge(sample)
-        piece = model.evidence(verdicts.rows, verdicts.signals)
+        sample, unit_labels = _sample(upload, values, partition)
+        verdicts = partition.score(sample)
+        piece = partition.evidence(verdicts.rows, verdicts.signals)
         pieces.append(piece._replace(runs=piece.runs + first_run))
-        written, usable, first_run = written + own, [*usable, *verdicts.rows.scorable], pieces[-1].runs.max() + 1
+        written, usable, first_run = (
+            written + unit_labels,
+            [*usable, *verdicts.rows.scorable],
+            pieces[-1].runs.max() + 1,
+        )
     evidence = Evidence(*pieces[0][:3], *map(np.concatenate, zip(*(piece[3:] for piece in pieces), strict=True)))
     spelling = unify(Counter(written))
     labels, classes = np.unique([spelling[label] for label in written], return_inverse=True)

@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from faultlens.baseline.rows import Sample, make_rows
 from faultlens.diagnosis.answers import Rule
-from faultlens.model.recipes import AnyModel, model_for
+from faultlens.model.model import Model
 
 
 class Rules(Struct):
@@ -13,11 +13,11 @@ class Rules(Struct):
     rules: list[Rule]
 
 
-def rules_of(whole: AnyModel, recipe: str | None) -> Rules:
-    model = model_for(whole, recipe)
-    if model.diagnoser is None:
+def rules_of(model: Model, recipe: str | None) -> Rules:
+    partition = model.partition_for(recipe)
+    if partition.diagnoser is None:
         return Rules(None, [])
     # A diagnoser takes the variables' names from its evidence.
-    rows = make_rows(model.baseline, Sample.of(model.baseline.mean[None]))
-    rules = model.diagnoser.rules(model.evidence(rows, np.zeros(1, np.bool_)))
-    return Rules(model.diagnoser.name, sorted(rules, key=lambda rule: (rule.label, -(rule.probability or 0))))
+    rows = make_rows(partition.baseline, Sample.of(partition.baseline.mean[None]))
+    rules = partition.diagnoser.rules(partition.evidence(rows, np.zeros(1, np.bool_)))
+    return Rules(partition.diagnoser.name, sorted(rules, key=lambda rule: (rule.label, -(rule.probability or 0))))

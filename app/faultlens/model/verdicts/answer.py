@@ -1,57 +1,28 @@
-"""Scoring several callers' small tables in one pass. The cost of a pass hardly depends on its rows."""
+"""From bound tables to their `score` answers: one large table in pieces, or many small ones in one pass."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.json import encode
 
 from faultlens.baseline.rows import Sample
-from faultlens.model.binding import BoundRows
+from faultlens.model.binding import BoundRows, RoleCells
 from faultlens.model.options import ScoreOptions
-from faultlens.model.partition import Model
 from faultlens.model.report import Report
-from faultlens.model.scoring import Part, judge
+from faultlens.model.scoring import Part, score
 from faultlens.model.verdicts.columns import STATUSES, Status, Verdicts, in_blocks
 from faultlens.model.verdicts.flat import to_flat
 from faultlens.model.verdicts.nested import Scored, to_json, to_verdicts
 from faultlens.tables.write import WRITERS, Flat, stacked, take
 
-_Cell = TypeVar("_Cell")
-
-
-def _joined(parts: Sequence[list[_Cell | None] | None], counts: list[int]) -> list[_Cell | None] | None:
-    if not any(parts):
-        return None
-    return [cell for part, count in zip(parts, counts, strict=True) for cell in part or [None] * count]
-
-
-def join(tables: Sequence[BoundRows]) -> BoundRows:
-    """Tables whose verdicts are their rows in order. Each keeps runs of its own, so none affects another."""
-    if len(tables) == 1:
-        return tables[0]
-    counts, run_counts = [len(own.sample.runs) for own in tables], [len(own.run_names) for own in tables]
-    values, levels, runs = (np.concatenate([own.sample[part] for own in tables]) for part in range(3))
-    runs += np.repeat(np.cumsum(run_counts) - run_counts, counts)
-    return BoundRows(
-        Sample(values, levels, runs),
-        None,
-        [name for own in tables for name in own.run_names],
-        [list(chain.from_iterable(texts)) for texts in zip(*(own.level_texts for own in tables), strict=True)],
-        _joined([own.ids for own in tables], counts),
-        _joined([own.times for own in tables], counts),
-        None,
-        recipes=_joined([own.recipes for own in tables], counts),
-    )
-
-
-_FLAT_BLOCK_ROWS = 16_384
+_FLAT_BLOCK_ROWS = 16_384  # enough to hide Polars' set-up, and few enough that no answer is held whole
 StatusCounts = Mapping[Status, int]
 
 
 class ScoreRequest(NamedTuple):
-    """What a caller wants of a model."""
+    """The model's name and version, which a JSON answer repeats, and how the caller wants to be answered."""
 
     name: str
     version: int
@@ -59,9 +30,9 @@ class ScoreRequest(NamedTuple):
     media_type: str
 
 
-def _verdicts(model: Model, bound: BoundRows, order: ScoreRequest) -> Verdicts:
-    is_flat = order.media_type in WRITERS
-    return judge(model, bound, {}, order.options.explain == "all" or is_flat, is_flat and not order.options.summary)[0]
+def _verdicts(parts: Sequence[Part], options: ScoreOptions, is_flat: bool) -> list[Verdicts]:
+    """A flat answer has every row's d, and needs the flags only for its summary."""
+    return score(parts, None, options.explain == "all" or is_flat, is_flat and not options.summary)[0]
 
 
 def _counts(parts: Sequence[Verdicts]) -> StatusCounts:
@@ -69,42 +40,76 @@ def _counts(parts: Sequence[Verdicts]) -> StatusCounts:
     return {status: count for status, count in zip(STATUSES, np.asarray(counts).tolist(), strict=True) if count}
 
 
-def _in_table_order(parts: Sequence[Verdicts], report: Report, order: ScoreRequest) -> Flat:
-    flats = [to_flat(part, report, order.options.summary) for part in parts]
+def _in_table_order(parts: Sequence[Verdicts], report: Report, summary: bool) -> Flat:
+    flats = [to_flat(part, report, summary) for part in parts]
     rows = np.concatenate([part.bound.table_rows() for part in parts if part.bound])
     flat = flats[0] if len(flats) == 1 else stacked(flats)
     return flat if (rows[1:] > rows[:-1]).all() else take(flat, rows.argsort())
 
 
+def flat_answer(report: Report, parts: Sequence[Part], options: ScoreOptions) -> tuple[Iterator[Flat], StatusCounts]:
+    """The flat answer to one table, in blocks."""
+    verdicts = _verdicts(parts, options, is_flat=True)
+    blocks = in_blocks(verdicts, _FLAT_BLOCK_ROWS)
+    return (_in_table_order(block, report, options.summary) for block in blocks), _counts(verdicts)
+
+
 def answer_in_pieces(
-    report: Report, parts: Sequence[Part], order: ScoreRequest
+    report: Report, parts: Sequence[Part], request: ScoreRequest
 ) -> tuple[Iterator[bytes | memoryview], StatusCounts]:
-    verdicts = [_verdicts(part.model, part.bound, order) for part in parts]
-    counts = _counts(verdicts)
-    if order.media_type in WRITERS:
-        blocks = in_blocks(verdicts, _FLAT_BLOCK_ROWS)
-        return WRITERS[order.media_type](_in_table_order(block, report, order) for block in blocks), counts
-    return to_json(verdicts, order.name, order.version, order.options.top), counts
+    if request.media_type in WRITERS:
+        blocks, counts = flat_answer(report, parts, request.options)
+        return WRITERS[request.media_type](blocks), counts
+    verdicts = _verdicts(parts, request.options, is_flat=False)
+    return to_json(verdicts, request.name, request.version, request.options.top), _counts(verdicts)
 
 
-def answer_each(
-    report: Report, model: Model, tables: Sequence[BoundRows], order: ScoreRequest
-) -> tuple[list[bytes], StatusCounts]:
-    """One answer for each table. Their verdicts must be their rows in order."""
-    verdicts, start, answers = _verdicts(model, join(tables), order), 0, []
-    flat = to_flat(verdicts, report, order.options.summary) if order.media_type in WRITERS else None
-    listed = to_verdicts(verdicts, order.options.top) if flat is None else []
-    for bound in tables:
-        count = len(bound.sample.runs)
+def can_share_a_pass(parts: Sequence[Part]) -> bool:
+    """Whether one partition scores the whole table, and its verdicts are its rows in order."""
+    return len(parts) == 1 and parts[0].bound.first_rows is None and not parts[0].bound.unseen_in
+
+
+def _end_to_end(columns: Sequence[Sequence[Any] | None], counts: list[int]) -> list[Any] | None:
+    if not any(columns):
+        return None
+    return [cell for cells, count in zip(columns, counts, strict=True) for cell in cells or [None] * count]
+
+
+def _joined(parts: Sequence[Part]) -> Part:
+    """Each table keeps runs of its own, so none affects another."""
+    if len(parts) == 1:
+        return parts[0]
+    tables = [part.bound for part in parts]
+    counts, run_counts = [len(table.sample.runs) for table in tables], [len(part.stretches) for part in parts]
+    values, levels, runs = (np.concatenate([table.sample[field] for table in tables]) for field in range(3))
+    runs += np.repeat(np.cumsum(run_counts) - run_counts, counts)
+    bound = BoundRows(
+        Sample(values, levels, runs),
+        [name for table in tables for name in table.run_names],
+        RoleCells._make(
+            _end_to_end(columns, counts) for columns in zip(*(table.cells for table in tables), strict=True)
+        ),
+        [list(chain.from_iterable(texts)) for texts in zip(*(table.level_texts for table in tables), strict=True)],
+    )
+    return Part(parts[0].partition, bound, [stretch for part in parts for stretch in part.stretches])
+
+
+def answer_each(report: Report, tables: Sequence[Part], request: ScoreRequest) -> tuple[list[bytes], StatusCounts]:
+    """Answer several tables of one partition in one pass, whose cost hardly depends on its rows."""
+    (name, version, options, media_type), start, answers = request, 0, []
+    (verdicts,) = _verdicts([_joined(tables)], options, media_type in WRITERS)
+    flat = to_flat(verdicts, report, options.summary) if media_type in WRITERS else None
+    records = to_verdicts(verdicts, options.top) if flat is None else []
+    for table in tables:
+        count = len(table.bound.sample.runs)
         if flat is None:
-            own = listed[start : start + count]
-            for verdict in own:
+            listed = records[start : start + count]
+            for verdict in listed:
                 verdict.row -= start
-            answers.append(
-                encode(Scored(order.name, order.version, max([v.status for v in own], key=STATUSES.index), own))
-            )
+            worst = max([verdict.status for verdict in listed], key=STATUSES.index)
+            answers.append(encode(Scored(name, version, worst, listed)))
         else:
             lines = take(flat, slice(start, start + count)) | {"row": np.arange(count)}
-            answers.append(b"".join(WRITERS[order.media_type]([lines])))
+            answers.append(b"".join(WRITERS[media_type]([lines])))
         start += count
     return answers, _counts([verdicts])

@@ -1,7 +1,7 @@
 """Verdicts as columns in time order, before they are written in any format."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
@@ -61,28 +61,23 @@ class Verdicts:
         at = np.searchsorted(self.explained, places).clip(0, len(self.explained) - 1)
         explained = self.explained[at] == places if len(self.explained) else np.zeros(len(places), np.bool_)
         diagnosed = np.searchsorted(self.signalled, places[self.signals[places]])
-        names = self.bound.subgroup_names
         return Verdicts(
             self.variables,
             self.rows.take(places),
             None if self.sizes is None else self.sizes[places],
             self.signals[places],
             {
-                name: Reading._make(part if part is None else part[places] for part in own)
-                for name, own in self.charts.items()
+                name: Reading._make(part if part is None else part[places] for part in reading)
+                for name, reading in self.charts.items()
             },
             explained.nonzero()[0],
             Contributions._make(part[at[explained]] for part in self.contributions),
             self.diagnoses and self.diagnoses.take(diagnosed),
-            replace(
-                self.bound,
-                rows=places if self.bound.rows is None else self.bound.rows[places],
-                subgroup_names=names and [names[place] for place in places.tolist()],
-            ),
+            self.bound.take(places),
         )
 
     def diagnosed(self) -> Iterator[tuple[int, Diagnosis]]:
-        """With each one's row."""
+        """Each diagnosis, with the place of its verdict."""
         return zip(self.signalled.tolist(), self.diagnoses.cells() if self.diagnoses else (), strict=False)
 
     def ranking(self, top: int) -> Ranking:
@@ -91,8 +86,7 @@ class Verdicts:
     def level(self, row: int, variable: int) -> str | None:
         """A category's cell as the caller wrote it."""
         assert self.bound is not None
-        texts = self.bound.level_texts[variable - self.rows.baseline.size]
-        return texts[row if self.bound.rows is None else self.bound.rows[row]]
+        return self.bound.level_texts[variable - self.rows.baseline.size][row]
 
     def missing(self) -> dict[int, list[str]]:
         """The absent variables of each row that has any."""
@@ -103,21 +97,21 @@ class Verdicts:
             gaps = np.concatenate([gaps, self.rows.levels < 0], axis=1)
         rows, columns = gaps.nonzero()
         cells = zip(rows.tolist(), columns.tolist(), strict=True)
-        return {row: [self.variables[at] for _, at in own] for row, own in groupby(cells, itemgetter(0))}
+        return {row: [self.variables[at] for _, at in absent] for row, absent in groupby(cells, itemgetter(0))}
 
 
 def in_blocks(parts: Sequence[Verdicts], rows: int) -> Iterator[list[Verdicts]]:
-    """For so many of the table's `rows` at a time, so that an answer need not be held whole."""
+    """Yield the verdicts of so many of the table's `rows` at a time, so that an answer need not be held whole."""
     if sum(len(part.signals) for part in parts) <= rows:
         yield list(parts)
         return
-    numbers = [part.bound.table_rows() // rows for part in parts if part.bound]
-    orders = [np.argsort(own, kind="stable") for own in numbers]
-    blocks = np.arange(max(own.max() for own in numbers) + 2)
-    starts = [np.searchsorted(own[order], blocks) for own, order in zip(numbers, orders, strict=True)]
+    block_numbers = [part.bound.table_rows() // rows for part in parts if part.bound]
+    orders = [np.argsort(numbers, kind="stable") for numbers in block_numbers]
+    blocks = np.arange(max(numbers.max() for numbers in block_numbers) + 2)
+    starts = [np.searchsorted(numbers[order], blocks) for numbers, order in zip(block_numbers, orders, strict=True)]
     for block in blocks[:-1]:
-        places = [order[own[block] : own[block + 1]] for order, own in zip(orders, starts, strict=True)]
-        if taken := [part.take(own) for part, own in zip(parts, places, strict=True) if len(own)]:
+        places = [order[start[block] : start[block + 1]] for order, start in zip(orders, starts, strict=True)]
+        if taken := [part.take(units) for part, units in zip(parts, places, strict=True) if len(units)]:
             yield taken
 
 

@@ -1,72 +1,100 @@
-"""Verdicts as a flat table, one line each."""
+"""The flat answer: one line for each verdict, in CSV, Parquet, Arrow or a Polars frame.
 
-from collections.abc import Sequence
+Fresh verdicts arrive as columns and stored ones as records. Both are laid out by `_laid_out`.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from faultlens.arrays import Ints
 from faultlens.coded import Coded
 from faultlens.model.report import Report
 from faultlens.model.verdicts.columns import NOT_SCORED, STATUSES, Verdicts
+from faultlens.model.verdicts.nested import Verdict
 from faultlens.model.verdicts.summary import summaries
 from faultlens.tables.write import Cells, CellType, Flat
 
 # The other columns are numbers.
-KINDS: dict[str, CellType] = {"time": "time", "known": "flag", "status": "code", "label": "code"}
-KINDS |= dict.fromkeys(("id", "subgroup", "recipe", "missing", "summary"), "text")
+_TYPES: dict[str, CellType] = {"time": "time", "known": "flag", "status": "code", "label": "code"}
+_TYPES |= dict.fromkeys(("id", "subgroup", "recipe", "missing", "summary"), "text")
+_DIAGNOSIS_FIELDS = ("known", "label", "probability")
 
 
-def column_names(reports: Sequence[Report], summary: bool) -> list[str]:
-    """For verdicts of any of these versions."""
+def _column_names(reports: Sequence[Report], summary: bool) -> list[str]:
+    """The columns for verdicts of any of these versions."""
     names = ["row", "id", "time", "status"]
     names += ["subgroup", "size"] * any(report.subgroups for report in reports)
     names += ["recipe"] * any(report.recipes for report in reports)
     names += [chart + end for report in reports for chart in report.charts for end in ("", "_limit")]
     names += [f"d_{variable.name}" for report in reports for variable in report.variables]
-    return list(dict.fromkeys([*names, "known", "label", "probability", "missing", *["summary"] * summary]))
+    return list(dict.fromkeys([*names, *_DIAGNOSIS_FIELDS, "missing", *["summary"] * summary]))
+
+
+def _laid_out(names: Sequence[str], types: Mapping[str, CellType], columns: Mapping[str, Any], height: int) -> Flat:
+    """A column that is not given is null."""
+    nothing: Coded[Any] = Coded([None], np.zeros(height, np.int64))
+    flat: Flat = {}
+    for name in names:
+        if name in types:
+            flat[name] = Cells(types[name], columns.get(name, nothing))
+        else:
+            flat[name] = columns[name] if name in columns else np.full(height, np.nan)
+    return flat
 
 
 def to_flat(verdicts: Verdicts, report: Report, summary: bool) -> Flat:
     status, missing, bound, height = verdicts.status, verdicts.missing(), verdicts.bound, len(verdicts.signals)
     assert bound is not None
-    nothing: Coded[Any] = Coded([None], np.zeros(height, np.int64))
 
-    def spread(rows: Ints | list[int], values: Sequence[Any], codes: Ints) -> Coded[Any]:
+    def scattered(rows: Ints | list[int], values: Sequence[Any], codes: Ints) -> Coded[Any]:
         everywhere = np.full(height, len(values))
         everywhere[rows] = codes
         return Coded([*values, None], everywhere)
 
-    given = {"id": bound.ids, "time": bound.times, "recipe": bound.recipes}
-    coded: dict[str, Coded[Any]] = {name: Coded.of(bound.by_verdict(cells)) for name, cells in given.items() if cells}
-    coded["status"] = Coded(STATUSES, status)
-    numbers: Flat = {"row": bound.table_rows()}
+    ids, times, _, subgroups, recipes = bound.cells
+    repeated: dict[str, Sequence[Any] | None] = {"id": ids, "time": times, "subgroup": subgroups, "recipe": recipes}
+    columns: dict[str, Coded[Any] | NDArray[Any]] = {name: Coded.of(cells) for name, cells in repeated.items() if cells}
+    columns["row"], columns["status"] = bound.table_rows(), Coded(STATUSES, status)
     if verdicts.sizes is not None:
-        numbers["size"], coded["subgroup"] = verdicts.sizes, Coded.of(bound.subgroup_names or ())
+        columns["size"] = verdicts.sizes
     for name, reading in verdicts.charts.items():
-        numbers[name], numbers[f"{name}_limit"] = np.where(status == NOT_SCORED, np.nan, reading.values), reading.limits
+        columns[name], columns[f"{name}_limit"] = np.where(status == NOT_SCORED, np.nan, reading.values), reading.limits
     if len(verdicts.explained) == height:
         d = verdicts.contributions.d.T.copy()
     else:
         d = np.full((len(verdicts.variables), height), np.nan)
         d[:, verdicts.explained] = verdicts.contributions.d.T
-    numbers |= {f"d_{name}": own for name, own in zip(verdicts.variables, d, strict=True)}
+    columns |= {f"d_{name}": values for name, values in zip(verdicts.variables, d, strict=True)}
     if verdicts.diagnoses:
-        found, codes = spread(verdicts.signalled, *verdicts.diagnoses)
-        coded["known"] = Coded([own and own.known for own in found], codes)
-        coded["label"] = Coded([own and own.label for own in found], codes)
-        numbers["probability"] = np.array([own and own.probability for own in found], np.float64)[codes]
+        diagnoses, codes = scattered(verdicts.signalled, *verdicts.diagnoses)
+        columns["known"] = Coded([found and found.known for found in diagnoses], codes)
+        columns["label"] = Coded([found and found.label for found in diagnoses], codes)
+        columns["probability"] = np.array([found and found.probability for found in diagnoses], np.float64)[codes]
     if missing:
-        coded["missing"] = spread(
-            list(missing), ["; ".join(names) for names in missing.values()], np.arange(len(missing))
-        )
+        texts = ["; ".join(names) for names in missing.values()]
+        columns["missing"] = scattered(list(missing), texts, np.arange(len(missing)))
     if summary:
-        coded["summary"] = summaries(verdicts, verdicts.ranking(0), missing)
-    return {
-        name: Cells(KINDS[name], coded.get(name, nothing))
-        if name in KINDS
-        else numbers[name]
-        if name in numbers
-        else np.full(height, np.nan)
-        for name in column_names([report], summary)
-    }
+        columns["summary"] = summaries(verdicts, verdicts.ranking(0), missing)
+    return _laid_out(_column_names([report], summary), _TYPES, columns, height)
+
+
+def _line(verdict: Verdict) -> dict[str, Any]:
+    line = {name: getattr(verdict, name) for name in verdict.__struct_fields__}
+    for name, chart in verdict.charts.items():
+        line[name], line[f"{name}_limit"] = chart.value, chart.limit
+    line |= {f"d_{entry.variable}": entry.d for entry in verdict.contributions}
+    line |= {name: getattr(verdict.diagnosis, name, None) for name in _DIAGNOSIS_FIELDS}
+    return line | {"missing": "; ".join(verdict.missing) or None}
+
+
+def records_to_flat(verdicts: Sequence[Verdict], reports: Sequence[Report], more: Mapping[str, CellType]) -> Flat:
+    """`reports` are those of the versions that may appear, and `more` names further fields of the records."""
+    lines, names, types = list(map(_line, verdicts)), [*_column_names(reports, summary=True), *more], {**_TYPES, **more}
+    columns: dict[str, Any] = {}
+    for name in names:
+        cells = [line.get(name) for line in lines]
+        columns[name] = Coded.of(cells) if name in types else np.array(cells, int if name in ("row", "size") else float)
+    return _laid_out(names, types, columns, len(lines))

@@ -22,7 +22,7 @@ from faultlens.model.verdicts.summary import summaries
 _BLOCK_ROWS = 2500  # their objects and their text stay in the processor's cache
 Direction = Literal["high", "low"]
 ContributionKind = Literal["mean", "variance", "stuck", "category"]
-# By mark, in the order of charts.ram.
+# By mark, in the order of charts.contributions.
 _DIRECTIONS: tuple[Direction | None, ...] = (None, "high", "low", "high", "low", None, None, None)
 _KINDS: tuple[ContributionKind, ...] = ("mean", "mean", "mean", "variance", "variance", "stuck", "category", "category")
 
@@ -123,18 +123,18 @@ def to_verdicts(verdicts: Verdicts, top: int, encoded: bool = False) -> list[Ver
     listed = list(
         map(
             Verdict,
-            range(len(status)) if bound.rows is None and bound.origin is None else bound.table_rows().tolist(),
-            bound.by_verdict(bound.ids) if bound.ids else nothing,
-            bound.by_verdict(bound.times) if bound.times else nothing,
+            range(len(status)) if bound.first_rows is None else bound.first_rows.tolist(),
+            bound.cells.ids or nothing,
+            bound.cells.times or nothing,
             map(STATUSES.__getitem__, status),
             summaries(verdicts, ranking, missing).cells(),
             _charts(verdicts, len(status)),
             _contributions(verdicts, ranking, len(status)),
             nothing,
             repeat(()),
-            bound.subgroup_names or nothing,
+            bound.cells.subgroups or nothing,
             repeat(1) if verdicts.sizes is None else verdicts.sizes.tolist(),
-            bound.by_verdict(bound.recipes) if bound.recipes else nothing,
+            bound.cells.recipes or nothing,
         )
     )
     if diagnoses := verdicts.diagnoses:

@@ -67,8 +67,8 @@ def _some(names: list[str]) -> str:
 
 
 def _why_not_scored(verdicts: Verdicts, row: int, missing: list[str]) -> str:
-    if (bound := verdicts.bound) and bound.unseen_in and bound.recipes:
-        recipe = bound.recipes[row if bound.rows is None else bound.rows[row]]
+    if (bound := verdicts.bound) and bound.unseen_in and bound.cells.recipes:
+        recipe = bound.cells.recipes[row]
         cause = "is empty" if recipe is None else f"is {quote(recipe)}, which has no baseline"
         return f"Not scored: {_words(bound.unseen_in)} {cause}."
     if verdicts.sizes is not None and not missing:

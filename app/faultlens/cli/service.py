@@ -1,4 +1,4 @@
-"""The `faultlens` command. Imports are late, because every pool process loads this module."""
+"""The commands that run and look after the service. Imports are late, because every pool process loads this module."""
 
 import gc
 import json
@@ -11,34 +11,20 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from faultlens import demo
-from faultlens.errors import FaultlensError
+from faultlens.cli.messages import explained
 
 if TYPE_CHECKING:
     from faultlens.settings import Settings
     from faultlens.store.database import Database
 
-app = typer.Typer(help="Fault diagnosis for manufacturing.", add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer()
 keys = typer.Typer(help="Named API keys. Run with the service's FAULTLENS_* settings; it needs no restart.")
 app.add_typer(keys, name="keys")
 
 
 @contextmanager
-def _explained(failure: str) -> Iterator[None]:
-    from pydantic import ValidationError
-
-    try:
-        yield
-    except (OSError, FaultlensError, ValidationError) as error:
-        cause = str(error)
-        if isinstance(error, ValidationError):
-            cause = " ".join(f"FAULTLENS_{str(own['loc'][0]).upper()}: {own['msg']}." for own in error.errors())
-        typer.echo(f"{failure}: {cause}", err=True)
-        raise typer.Exit(1) from None
-
-
-@contextmanager
 def _database(settings: "Settings | None" = None, create: bool = True) -> Iterator["Database"]:
-    """Brought up to date."""
+    """The service's database, with its schema brought up to date."""
     from faultlens.settings import Settings
     from faultlens.store.database import Database
 
@@ -101,7 +87,7 @@ def serve(
     from faultlens.settings import Settings
 
     os.environ["FAULTLENS_WORKERS"] = str(workers)
-    with _explained(f"faultlens cannot start on {host}:{port}"):
+    with explained(f"faultlens cannot start on {host}:{port}"):
         settings, listener = Settings(), server.bind(host, port)
         bound, port = listener.getsockname()[:2]
         shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bound, bound)
@@ -130,7 +116,7 @@ def create_key(
     """Make a key and print it, this once. From then on every caller needs a key."""
     from faultlens.store import keys
 
-    with _explained("No key was made"), _database() as database:
+    with explained("No key was made"), _database() as database:
         key = keys.create_key(database, name, role)
         typer.echo(f"The key is for {database.engine.url.set(query={}).render_as_string()}", err=True)
     _wait_for_the_service()
@@ -142,7 +128,7 @@ def list_keys() -> None:
     """Each key's name and role."""
     from faultlens.store import keys
 
-    with _explained("The keys cannot be listed"), _database(create=False) as database:
+    with explained("The keys cannot be listed"), _database(create=False) as database:
         for key in keys.stored_keys(database):
             typer.echo(f"{key.name}\t{key.role}" + "\trevoked" * key.revoked)
 
@@ -152,7 +138,7 @@ def revoke_key(name: str) -> None:
     """End a key for good."""
     from faultlens.store import keys
 
-    with _explained("No key was revoked"), _database(create=False) as database:
+    with explained("No key was revoked"), _database(create=False) as database:
         keys.revoke_key(database, name)
     _wait_for_the_service()
 
@@ -160,7 +146,7 @@ def revoke_key(name: str) -> None:
 @app.command()
 def backup(file: Annotated[str, typer.Argument(help="It must not exist yet.")]) -> None:
     """Copy the SQLite database to a file, while the service runs. For PostgreSQL, use pg_dump."""
-    with _explained("No backup was made"), _database(create=False) as database:
+    with explained("No backup was made"), _database(create=False) as database:
         database.copy_to(file)
 
 

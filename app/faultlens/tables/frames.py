@@ -1,0 +1,34 @@
+"""Polars and pandas frames as tables."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from faultlens.tables.cells import as_text
+from faultlens.tables.options import ReadOptions
+from faultlens.tables.table import FrameTable, Source, Table
+
+
+def from_polars(frame: pl.DataFrame, options: ReadOptions) -> Table:
+    if not all(kind.is_numeric() or kind == pl.String for kind in frame.dtypes):
+        # As text, times of every unit and zone take the same path as those in a CSV file.
+        frame = frame.with_columns(pl.selectors.datetime().dt.to_string("iso:strict"))
+        frame = frame.with_columns((pl.selectors.date() | pl.selectors.categorical()).cast(pl.String))
+    return FrameTable(tuple(frame.columns), frame, Source(options))
+
+
+def _from_pandas_column(column: Any) -> pl.Series:
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiu":
+        return pl.Series(column.to_numpy())
+    if column.dtype.kind == "f":
+        return pl.Series(column.to_numpy(np.float64, na_value=np.nan))
+    return pl.Series(list(map(as_text, column.to_numpy(object, na_value=None).tolist())), dtype=pl.String)
+
+
+def from_pandas(frame: Any, options: ReadOptions) -> Table:
+    """Column by column, since Polars' own conversion needs pyarrow and refuses a column of numbers and words."""
+    if any(name is not None for name in frame.index.names) or frame.index.dtype.kind == "M":
+        frame = frame.reset_index(allow_duplicates=True)  # such an index holds ids or times
+    columns = {str(place): _from_pandas_column(frame.iloc[:, place]) for place in range(frame.shape[1])}
+    return FrameTable(tuple(map(str, frame.columns)), pl.DataFrame(columns), Source(options))
