@@ -3,13 +3,16 @@ HOST ?= 127.0.0.1
 PORT ?= 8000
 BIN := .venv/bin
 
-.PHONY: run test lint openapi lock
+.PHONY: run test simulations lint openapi lock lowest
 
 run: .venv/runtime.installed
 	$(BIN)/faultlens serve --demo --host $(HOST) --port $(PORT)
 
 test: .venv/dev.installed
 	$(BIN)/pytest -n 2 --dist loadfile
+
+simulations: .venv/dev.installed
+	$(BIN)/pytest -n 2 -m simulation --full-simulations
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -25,6 +28,17 @@ LOCK := uv pip compile --quiet --universal --python-version 3.11 --no-header --n
 lock:
 	$(LOCK) -o requirements/runtime.txt
 	$(LOCK) --group dev -c requirements/runtime.txt -o requirements/dev.txt
+
+# Needs uv. Runs the tests on Python 3.11 with each direct dependency at its lower bound.
+# The bounds are resolved on their own first, so that no test tool can raise one.
+# An empty PYTHONTZPATH makes zoneinfo read tzdata instead of the system's zones.
+LOWEST ?= .venv/lowest
+TESTS ?= -n 2 --dist loadfile
+lowest:
+	uv venv --quiet --clear --seed --python 3.11 $(LOWEST)
+	uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct pyproject.toml -o $(LOWEST)/bounds.txt
+	uv pip install --quiet --python $(LOWEST) -r $(LOWEST)/bounds.txt --group dev -e .
+	PYTHONTZPATH= $(LOWEST)/bin/pytest $(TESTS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "faultlens needs Python 3.11 or newer: make PYTHON=python3.11")'
