@@ -15,7 +15,7 @@ STUDY_LABEL = "gear_pump_temperature:low+take_up_speed:low"
 
 
 def need(found, what):
-    """A missing program skips a test, but never in CI."""
+    """A missing program or folder skips a test, but never in CI."""
     if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
     return found

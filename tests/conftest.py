@@ -14,10 +14,22 @@ from harness import SHARED, fitted, serving, trained
 from postgres import programs, running_postgres
 
 
+def pytest_addoption(parser):
+    parser.addoption("--full-simulations", action="store_true", help="Run every case of each long simulation.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--full-simulations"):
+        return
+    simulations = [item for item in items if item.get_closest_marker("simulation")]
+    firsts = {item.function: item for item in reversed(simulations)}.values()
+    config.hook.pytest_deselected(items=(others := [item for item in simulations if item not in firsts]))
+    items[:] = [item for item in items if item not in others]
+
+
 @pytest.fixture(scope="session")
 def shared():
-    if not SHARED.is_dir():
-        pytest.skip("needs the outside data sets; set FAULTLENS_SHARED to their folder")
+    need(SHARED.is_dir(), "the outside data sets and reference values; set FAULTLENS_SHARED to their folder")
     return SHARED
 
 

@@ -63,6 +63,7 @@ def test_real_moulding_faults(shared):
 
 
 # The cascade's are set by cross-validation alone, on fewer rows than it ends up with, so they run low.
+@pytest.mark.simulation
 @pytest.mark.parametrize(("method", "tolerance"), [("cart", 0.03), ("cascade", 0.1)])
 def test_stated_probabilities_hold_where_faults_overlap(method, tolerance):
     gaps, accuracies = [], []

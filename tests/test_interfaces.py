@@ -1,6 +1,7 @@
 """Python, the command line and HTTP give the same verdicts."""
 
 import io
+import re
 import subprocess
 import sys
 from datetime import datetime
@@ -15,6 +16,7 @@ from polars.testing import assert_frame_equal
 import faultlens
 from checks import NORMAL, STUDY_LABEL, TWO_FAULTS, post
 from faultlens import demo
+from harness import ROOT
 from lines import calm, noise, stamped
 from real_data import TE_FIT, TE_LABELS
 
@@ -162,3 +164,13 @@ assert not {{"fastapi", "starlette", "sqlalchemy"}} & sys.modules.keys()
     assert "Setting limits from 27 rows" in done.stderr
     assert "fold 5 of 5" in done.stderr
     assert "Fitted on 27 rows" in done.stdout
+
+
+def test_the_manuals_python_and_commands_run_as_written(tmp_path, monkeypatch, capsys):
+    (tmp_path / "app").symlink_to(ROOT / "app")
+    monkeypatch.chdir(tmp_path)
+    text = (ROOT / "docs/python.md").read_text()
+    exec("".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
+    *_, last = (command(*line.split()) for line in re.findall(r"^faultlens (.*)", text, re.MULTILINE))
+    assert "Diagnoses" in capsys.readouterr().out
+    assert pl.read_csv(last.stdout.encode()).height == len(NORMAL)

@@ -42,6 +42,7 @@ def test_with_too_little_left_a_row_is_not_scored(client):
     assert answer["status"] == "out_of_control"
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize(
     ("rows", "variables", "correlation"), [(40, 4, 0.5), (200, 10, 0.9), (300, 30, 0.3), (1000, 5, 0.0)]
 )

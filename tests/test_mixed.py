@@ -72,11 +72,13 @@ def false_alarms(process, **options):
     )
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("name", PROCESSES)
 def test_default_false_alarms_match_alpha(name):
     assert 0.005 < false_alarms(PROCESSES[name]) < 0.015
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize(
     "options",
     [{"components": 3}, *({"chart": ["pca_mix"], "limit_method": method} for method in ("auto", "kde", "bootstrap"))],
@@ -162,6 +164,7 @@ def hit_rate(share, attributes, **options):
     return model, (listed == bad).mean()
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("attributes", [0, 3])
 @pytest.mark.parametrize("share", [0.05, 0.2, 0.4])
 def test_a_robust_fit_lists_the_outliers(share, attributes):
@@ -196,6 +199,7 @@ def test_network_attacks_and_machine_failures(shared):
     assert false_share <= 0.0055
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("shape", ["coarse", "lognormal"])
 def test_a_robust_fit_seldom_mistakes_ticks_or_a_tail_for_outliers(shape):
     random = np.random.default_rng(10)

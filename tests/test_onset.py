@@ -18,6 +18,7 @@ def study():
     return fitted(stretched(np.random.default_rng(0), 500, 0, 1), subgroup_size=12)
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize(
     ("shape", "theta", "error"), [("normal", 1.2, 5), ("normal", 1.4, 2), ("t5", 1.4, 2), ("skewed", 1.4, 2)]
 )
@@ -30,6 +31,7 @@ def test_a_wider_spread_is_dated_and_named(shape, theta, error):
     assert np.mean([(onset.kind, onset.variables) == ("variance", ["x1"]) for onset in onsets]) >= 0.9
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize(("shape", "size"), [("normal", 12), ("t5", 12), ("normal", None), ("skewed", None)])
 def test_unchanged_series_seldom_get_an_onset(shape, size):
     random, found = np.random.default_rng(2), []
@@ -127,6 +129,7 @@ def test_a_column_of_times_orders_the_rows_without_being_named():
     assert (onset.index, onset.kind) == (49, "mean")
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("process", ["serial", "lognormal", "dropout"])
 def test_awkward_but_unchanged_subgroups_seldom_get_an_onset(process):
     random, found = np.random.default_rng(9), []

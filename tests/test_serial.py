@@ -12,6 +12,7 @@ from harness import dated, evaluated, fitted, scored, signal_rate, trained, verd
 from processes import autoregressive, correlated, frame
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("coefficient", [0.5, 0.9])
 def test_false_alarms_hold_on_autocorrelated_rows_and_on_lone_ones(coefficient):
     random, rates = np.random.default_rng(0), []

@@ -59,6 +59,7 @@ def test_mewma_matches_spc_and_msqc(shared):
             assert values_of(model, phase2, "mewma") == pytest.approx(case[kind], rel=1e-9)
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize(
     ("options", "subgroups", "shape"),
     [
@@ -200,6 +201,7 @@ def test_options_that_do_not_fit_are_refused(options, message):
 
 
 # Sixty subgroups are too few to hold alpha on lognormal rows; the fit warns of that.
+@pytest.mark.simulation
 @pytest.mark.parametrize(("shape", "most"), [("t5", 0.02), ("coarse", 0.02), ("lognormal", 0.05)])
 def test_sixty_subgroups_of_non_normal_rows_do_not_flood(shape, most):
     random = np.random.default_rng(12)

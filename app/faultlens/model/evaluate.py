@@ -133,7 +133,7 @@ def _by_fault(
     figures = []
     for label in sorted(filter(rows.__contains__, delays)):
         cells = [cell for cell in confusion if cell.actual == label]
-        judged = sum(cell.rows for cell in cells)
+        diagnosed = sum(cell.rows for cell in cells)
         right = sum(cell.rows for cell in cells if _is_right(label, cell.predicted))
         unknown = sum(cell.rows for cell in cells if cell.predicted is None)
         figures.append(
@@ -142,8 +142,8 @@ def _by_fault(
                 rows[label],
                 flagged[label] / rows[label],
                 _mean_delay(delays[label]),
-                _share(right, judged),
-                _share(unknown, judged),
+                _share(right, diagnosed),
+                _share(unknown, diagnosed),
             )
         )
     return figures
