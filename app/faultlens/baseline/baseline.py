@@ -8,21 +8,25 @@ from msgspec import Struct
 from faultlens.arrays import Floats, Ints, has_gaps, kernel, require, require_floats
 from faultlens.baseline.kernels import completed, t2_values
 
-# A tied variable's scale is set so that a break starts at this many units of it.
-BROKEN = 10.0
+BROKEN = 10.0  # a tied variable's tolerance in units of its scale, so that any break counts as a large deviation
+
+
 
 
 class Baseline(Struct, frozen=True, dict=True):
-    """The first `free` variables vary and have a covariance. The rest are tied: constant, or
-    an exact linear function of the free ones."""
+    """The in-control mean and covariance, and the exact relations among the variables.
+
+    The first `free` variables vary and have a covariance, which is stored as their sd and the whitening of their
+    correlation. The rest are tied: each is constant, or an exact linear function of the free ones.
+    """
 
     mean: Floats  # (variables,)
-    scale: Floats  # (variables,)
+    scale: Floats  # (variables,): the sd, or for a tied variable its tolerance over BROKEN
     whitening: Floats  # (free, free), lower triangular: the inverse Cholesky factor of the correlation
     relations: Floats  # (tied, free): a tied variable's change for one sd of each free one
     limits: Floats  # (free + 1,): the T² limit for each number of variables present
-    rows: float  # the Phase-I rows, less what their gaps cost
-    freedom: float  # of the covariance: rows − 1, or rows − subgroups
+    rows: float  # the effective number of Phase-I rows, which gaps reduce
+    freedom: float  # the covariance's degrees of freedom: rows − 1, or rows − subgroups
     shrunk: bool = False  # the rows were too few for the sample covariance
     level_shares: tuple[Floats, ...] = ()  # for each category: its levels' shares, then a new level's
     serial: bool = False  # each row resembles the last
@@ -44,41 +48,45 @@ class Baseline(Struct, frozen=True, dict=True):
 
     @property
     def size(self) -> int:
+        """The number of numeric variables, free and tied."""
         return len(self.mean)
 
     @property
     def free(self) -> int:
+        """The number of free variables."""
         return len(self.whitening)
 
     @cached_property
     def precision(self) -> Floats:
+        """P, the inverse of the correlation matrix, as (free, free)."""
         return self.whitening.T @ self.whitening
 
     @cached_property
     def correlation(self) -> Floats:
+        """The correlation matrix of the free variables, as (free, free)."""
         lower = np.linalg.inv(self.whitening)
         return np.asarray(lower @ lower.T)
 
     @property
     def memory_size(self) -> int:
-        """Whether a run has begun, then the last value of each drifting variable."""
+        """The count of numbers kept for a run: whether it has begun, then each drifting variable's last value."""
         return self.serial + len(self.drifting)
 
     def t2(self, deviations: Floats) -> tuple[Floats, Ints]:
-        """Each row's T², and the number of variables it rests on."""
+        """Return T² = uᵀPu for each row u of `deviations`, and the number of free variables present in it."""
         return t2_values(deviations, self.whitening, self.precision)
 
     def completed(self, deviations: Floats) -> Floats:
-        """The free deviations, each gap filled with what the row's other values predict.
+        """Return the (rows, free) deviations, with each gap filled by what the row's other values predict.
 
-        It may be `deviations` itself, so it is for reading only.
+        The result may be `deviations` itself, so do not write to it.
         """
         if self.free == self.size and not has_gaps(deviations):
             return deviations
         return completed(deviations, self.whitening, self.precision, self.correlation)
 
     def z(self, deviations: Floats) -> Floats:
-        """RAM's signed terms of the free variables, for rows without gaps."""
+        """Return RAM's signed terms zⱼ = (Pu)ⱼ / √Pⱼⱼ as (rows, free), for rows u without gaps."""
         return np.asarray(deviations[:, : self.free] @ self._to_z)
 
     @cached_property
@@ -86,7 +94,10 @@ class Baseline(Struct, frozen=True, dict=True):
         return np.asarray(self.precision / np.sqrt(np.diag(self.precision)))
 
     def deviations(self, values: Floats) -> Floats:
-        """Each value's distance from normal in sd; for a tied variable, from its relation, and 0 if that holds."""
+        """Standardise (rows, variables) values as u = (x − mean) / scale. Gaps stay NaN.
+
+        A tied variable's deviation is measured from what its relation predicts, and is 0 within the tolerance.
+        """
         return _deviations(values, self.mean, self.scale, self.relations)
 
 
