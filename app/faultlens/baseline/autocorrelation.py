@@ -7,7 +7,6 @@ from faultlens.arrays import Floats, Ints
 ENOUGH_ROWS = 50_000  # a work budget: the assumption checks read about this many rows at most
 
 
-
 def by_run(columns: Floats, runs: Ints) -> tuple[Floats, Ints]:
     """Return the last ENOUGH_ROWS rows and their run numbers, sorted by run and in time order within each."""
     order = np.argsort(runs[-ENOUGH_ROWS:], kind="stable")

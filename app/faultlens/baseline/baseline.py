@@ -11,8 +11,6 @@ from faultlens.baseline.kernels import completed, t2_values
 BROKEN = 10.0  # a tied variable's tolerance in units of its scale, so that any break counts as a large deviation
 
 
-
-
 class Baseline(Struct, frozen=True, dict=True):
     """The in-control mean and covariance, and the exact relations among the variables.
 

@@ -8,7 +8,6 @@ NEVER = 1e-20  # a new level's share where no level was seen just once; so small
 _ABSENT_LEVEL_COUNT = 0.5  # a known level that these rows lack must count as rarer than one seen once
 
 
-
 def level_shares(codes: Ints, levels: int) -> Floats:
     """Estimate the share of each level, and last the share of a new level, as (levels + 1,).
 

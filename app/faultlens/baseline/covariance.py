@@ -1,33 +1,47 @@
-"""Mean and covariance of standardised rows that may have gaps, or be too few."""
+"""The mean and covariance of standardised rows that may have gaps, or be too few for the sample covariance."""
 
 import numpy as np
 import scipy
 
 from faultlens.arrays import Floats, has_gaps
 
+_LEAST_SHRINKAGE = 0.05  # keeps the shrunk matrix well away from singular
+_EM_TOLERANCE = 0.005  # EM has converged when no entry of the whitened covariance moves by this much
+
+# A numerical guard, and work budgets.
 _RIDGE = 1e-9  # keeps exactly dependent columns invertible until they are found
+_EM_ITERATIONS = 100
+_BATCH_CELLS = 2_000_000
 
 
 def whitening_of(covariance: Floats) -> Floats:
-    """The lower triangular W with W·covariance·Wᵀ = I."""
+    """Return the lower triangular W with W·covariance·Wᵀ = I, which is the inverse of the Cholesky factor."""
     lower = np.linalg.cholesky(covariance)
     return np.ascontiguousarray(scipy.linalg.solve_triangular(lower, np.eye(len(lower)), lower=True))
 
 
 def shrunk_covariance(rows: Floats) -> Floats:
-    """The covariance of centred rows with gaps at the mean, drawn towards its diagonal (Ledoit and Wolf, 2004)."""
+    """Estimate the correlation of standardised (rows, columns) values, shrunk towards the identity.
+
+    Each off-diagonal entry is multiplied by 1 − δ, where δ is the entries' summed sampling variance over their sum
+    of squares (Ledoit and Wolf, 2004). Gaps count as the mean, which is 0.
+    """
     filled = np.nan_to_num(rows)
     count = len(filled)
     sample = filled.T @ filled / count
     np.fill_diagonal(sample, 0)
     squares = filled**2
     noise = ((squares.sum(axis=1) ** 2).sum() - (squares**2).sum()) / count**2 - (sample**2).sum() / count
-    shrinkage = np.clip(noise / max((sample**2).sum(), 1e-12), 0.05, 1)
+    shrinkage = np.clip(noise / max((sample**2).sum(), 1e-12), _LEAST_SHRINKAGE, 1)
     return np.asarray((1 - shrinkage) * sample + np.eye(len(sample)))
 
 
 def moments(rows: Floats) -> tuple[Floats, Floats]:
-    """Mean and covariance (divisor m − 1); with gaps, by expectation maximisation (Dempster and others, 1977)."""
+    """Return the (columns,) mean and the (columns, columns) covariance, with divisor m − 1, of m rows.
+
+    With gaps it uses expectation maximisation (Dempster and others, 1977). Each pass fills the gaps with their
+    conditional means, takes the moments of the filled rows, and adds the gaps' conditional covariance.
+    """
     count, width = rows.shape
     if not has_gaps(mean := np.ones(count) @ rows / count):
         return mean, (rows.T @ rows - count * np.outer(mean, mean)) / (count - 1)
@@ -38,25 +52,25 @@ def moments(rows: Floats) -> tuple[Floats, Floats]:
     batches = []
     for size in np.unique(gap_counts[gap_counts > 0]):
         alike = np.flatnonzero(gap_counts == size)
-        for part in np.array_split(alike, 1 + len(alike) * (size**2 + width) // 2_000_000):
+        for part in np.array_split(alike, 1 + len(alike) * (size**2 + width) // _BATCH_CELLS):
             batches.append((part, np.nonzero(gaps[part])[1].reshape(len(part), size)))
 
     filled = np.nan_to_num(rows)
     mean, covariance = np.zeros(width), shrunk_covariance(rows)
-    for _ in range(100):
+    for _ in range(_EM_ITERATIONS):
         whitening = whitening_of(covariance + _RIDGE * np.eye(width))
         precision = whitening.T @ whitening
         unexplained = np.zeros(width * width)
         for part, holes in batches:
-            spread = np.linalg.inv(precision[holes[:, :, None], holes[:, None, :]])
+            gap_covariance = np.linalg.inv(precision[holes[:, :, None], holes[:, None, :]])
             pull = np.take_along_axis((filled[part] - mean) @ precision, holes, axis=1)
-            filled[part[:, None], holes] -= np.einsum("rij,rj->ri", spread, pull)
+            filled[part[:, None], holes] -= np.einsum("rij,rj->ri", gap_covariance, pull)
             cells = holes[:, :, None] * width + holes[:, None, :]
-            unexplained += np.bincount(cells.ravel(), spread.ravel(), width * width)
+            unexplained += np.bincount(cells.ravel(), gap_covariance.ravel(), width * width)
         mean, covariance = moments(filled)
         covariance += unexplained.reshape(width, width) / (count - 1)
         covariance = (covariance + covariance.T) / 2
         change = whitening @ (covariance + _RIDGE * np.eye(width)) @ whitening.T - np.eye(width)
-        if np.abs(change).max() < 0.005:
+        if np.abs(change).max() < _EM_TOLERANCE:
             break
     return mean, covariance + _RIDGE * np.eye(width)

@@ -1,4 +1,9 @@
-"""From Phase-I rows to a baseline."""
+"""Estimating a baseline from Phase-I rows.
+
+Constant columns and exact linear relations are set apart as tied variables. The free variables get the sample mean
+and covariance, or a shrunk covariance if the rows are too few for that. The rules for gaps, few rows and coarse
+gauges are heuristics of ours.
+"""
 
 from typing import NamedTuple
 
@@ -13,39 +18,54 @@ from faultlens.baseline.distributions import cube_root_limits, hotelling_limits
 from faultlens.baseline.kernels import t2_values
 from faultlens.errors import BadInputError
 
-FEWEST_ROWS_TO_SHRINK = 8
+FEWEST_ROWS_TO_SHRINK = 8  # a shrunk estimate takes its limit from held-out rows, and needs some to hold out
+_VALUES_PER_VARIABLE = 3  # with few complete rows, every column needs this many values for each variable
+_SHRUNK_FOLDS = 10  # rows are scarce, so each fold holds out only a small part
+_LEAST_FOLD_SCALE = 0.3  # a column that moved only in the held-out fold keeps this part of its overall sd
+_RESIDUAL_MARGIN = 10  # new rows may round worse than Phase I did, so a break is this many largest residuals
+_LEAST_TOLERANCE = 1e-4  # in sd; a relation with no residual in Phase I must still allow for rounding
+_STEP_NOISE_DIVISOR = 120  # step²/120 is added to a variance: a tenth of the variance of rounding to that step
+_SD_PER_STEP = 2  # one tick of a gauge counts as at most this many sd, even if the gauge stood still
+_ADVISED_ROWS = 25  # the least that the error message recommends for a sensitive chart
+_ADVISED_ROWS_PER_VARIABLE = 5  # the same, for a wide table
+
+# Numerical guards, and a work budget.
 _SINGLE_PRECISION = 2e-7  # a constant that passed through float32 is still that constant
+_DOUBLE_PRECISION = 1e-13  # a column whose relative range is below this is constant
+_LEAST_STEP = 1e-7  # in sd; smaller differences are rounding, not ticks of a gauge
+_STEP_ROWS = 20_000
 
 
 class Estimate(NamedTuple):
+    """A baseline, with what a fit needs to know about how it was made."""
+
     baseline: Baseline
     order: Ints  # the given columns in the baseline's order: free, then tied
     held_out_t2: Floats | None  # set where the rows were too few for the sample covariance
 
 
-def _worth(rows: Floats) -> float:
-    """How many complete rows these are worth: a covariance needs both of its values."""
+def _effective_rows(rows: Floats) -> float:
+    """Count m rows with a share f of cells present as m·f², since a covariance needs both of its values."""
     return float(len(rows) * (1 - np.isnan(rows).mean()) ** 2 if has_gaps(rows) else len(rows))
 
 
 def _supports_covariance(rows: Floats, means: int) -> bool:
-    """`means` is how many means were taken out of the rows."""
+    """Tell whether the rows are enough for a sample covariance, once `means` means are taken out of them."""
     width = rows.shape[1] + means - 1
     if not has_gaps(rows):
         return bool(len(rows) >= width + 2)
     present = ~np.isnan(rows)
-    enough = present.all(axis=1).sum() >= width + 2 or present.sum(axis=0).min() >= 3 * width
-    return bool(enough and _worth(rows) >= width + 2)
+    enough = present.all(axis=1).sum() >= width + 2 or present.sum(axis=0).min() >= _VALUES_PER_VARIABLE * width
+    return bool(enough and _effective_rows(rows) >= width + 2)
 
 
 def _held_out_t2(rows: Floats) -> Floats:
-    """Each row's T² against a shrunk estimate from other rows, scaled up for its gaps."""
+    """Return each row's T² against a shrunk estimate from the other folds, scaled up for the row's gaps."""
     values = np.empty(len(rows))
-    folds = np.arange(len(rows)) % 10
+    folds = np.arange(len(rows)) % _SHRUNK_FOLDS
     for fold in np.unique(folds):
         seen = np.ma.masked_invalid(rows[folds != fold])
-        # A column that moved only in this fold keeps a part of its overall scale.
-        mean, scale = seen.mean(axis=0).filled(0), np.maximum(seen.std(axis=0, ddof=1).filled(1), 0.3)
+        mean, scale = seen.mean(axis=0).filled(0), np.maximum(seen.std(axis=0, ddof=1).filled(1), _LEAST_FOLD_SCALE)
         whitening = whitening_of(shrunk_covariance((rows[folds != fold] - mean) / scale))
         unseen = np.ascontiguousarray((rows[folds == fold] - mean) / scale)
         t2, present = t2_values(unseen, whitening, whitening.T @ whitening)
@@ -54,7 +74,7 @@ def _held_out_t2(rows: Floats) -> Floats:
 
 
 def _split_dependent(rows: Floats, means: int) -> tuple[dict[int, Relation], tuple[Floats, Floats] | None]:
-    """The relations among the columns, and the moments of the other columns if the rows support them."""
+    """Return the relations among the columns, and the other columns' moments if the rows support them."""
     copies = {} if _supports_covariance(rows, means) else find_copies(rows)
     others = np.setdiff1d(np.arange(rows.shape[1]), list(copies))
     rest = rows[:, others] if copies else rows
@@ -78,11 +98,16 @@ def _split_dependent(rows: Floats, means: int) -> tuple[dict[int, Relation], tup
 
 
 def estimate_baseline(values: Floats, alpha: float, means: int = 1) -> Estimate:
-    """For subgroups, `values` have each subgroup's mean moved to the grand mean, and `means` counts those."""
+    """Estimate the baseline of (rows, variables) values, which are NaN where missing.
+
+    For subgroups, the caller moves each subgroup's mean to the grand mean and passes the number of subgroups as
+    `means`. The covariance is then the pooled one within subgroups. Raises BadInputError if the rows are too few,
+    or if nothing varies.
+    """
     count, width = values.shape
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     size = np.maximum(np.abs(low), np.abs(high))
-    varying = np.flatnonzero(high - low > np.maximum(1e-13 * size, 1e-100))
+    varying = np.flatnonzero(high - low > np.maximum(_DOUBLE_PRECISION * size, 1e-100))
     if count < min(width + 2, FEWEST_ROWS_TO_SHRINK):
         raise _too_few_rows(count, width)
     if not len(varying):
@@ -94,6 +119,7 @@ def estimate_baseline(values: Floats, alpha: float, means: int = 1) -> Estimate:
     spread = np.nanstd(rows, axis=0, ddof=1) if gappy else np.sqrt(np.einsum("ij,ij->j", rows, rows) / (count - 1))
     rows /= spread
 
+    # The rows are now standardised. Split off the dependent columns, and take the moments of the rest.
     relations, plain = _split_dependent(rows, means)
     kept = np.setdiff1d(np.arange(len(varying)), list(relations))
     rows = rows[:, kept] if relations else rows
@@ -103,6 +129,7 @@ def estimate_baseline(values: Floats, alpha: float, means: int = 1) -> Estimate:
     stretch = np.sqrt(np.diag(covariance))
     held_out = None if plain else _held_out_t2(rows)
 
+    # Carry the estimates back to the measured units.
     free = varying[kept]
     tied = np.setdiff1d(np.arange(width), free)
     mean, tolerance = (low + high) / 2, np.maximum(_SINGLE_PRECISION * size, 1e-12)
@@ -111,9 +138,9 @@ def estimate_baseline(values: Floats, alpha: float, means: int = 1) -> Estimate:
         at, members = varying[column], np.searchsorted(kept, relation.members)
         mean[at] = center[column] + spread[column] * (relation.intercept + relation.slopes @ shift[members])
         slopes[at, members] = spread[column] * relation.slopes * stretch[members]
-        tolerance[at] = spread[column] * max(10 * relation.largest_residual, 1e-4)
-    rows_worth = _worth(rows)
-    freedom = rows_worth - means * (1 if means == 1 else rows_worth / count)
+        tolerance[at] = spread[column] * max(_RESIDUAL_MARGIN * relation.largest_residual, _LEAST_TOLERANCE)
+    effective_rows = _effective_rows(rows)
+    freedom = effective_rows - means * (1 if means == 1 else effective_rows / count)
     pooling = np.sqrt((count - 1) / (count - means))
     scale, slopes = tolerance / BROKEN, slopes * pooling
     mean[free], scale[free] = center[kept] + spread[kept] * shift, spread[kept] * stretch * pooling
@@ -124,10 +151,10 @@ def estimate_baseline(values: Floats, alpha: float, means: int = 1) -> Estimate:
         scale[order],
         whitening_of(covariance / np.outer(stretch, stretch)),
         slopes[tied],
-        hotelling_limits(len(free), freedom, alpha) * (1 + 1 / (rows_worth if means == 1 else means))
+        hotelling_limits(len(free), freedom, alpha) * (1 + 1 / (effective_rows if means == 1 else means))
         if held_out is None
         else cube_root_limits(held_out, len(free), alpha),
-        rows_worth,
+        effective_rows,
         freedom,
         shrunk=held_out is not None,
     )
@@ -135,16 +162,21 @@ def estimate_baseline(values: Floats, alpha: float, means: int = 1) -> Estimate:
 
 
 def gauge_steps(deviations: Floats, largest: float = 1) -> Floats:
-    """The smallest difference that each column shows."""
-    steps = np.diff(np.sort(deviations[:20_000], axis=0), axis=0)
-    return np.asarray(np.fmin.reduce(np.where(steps > 1e-7, steps, np.nan), axis=0, initial=largest))
+    """Estimate each column's resolution as the smallest difference between its values, up to `largest`."""
+    steps = np.diff(np.sort(deviations[:_STEP_ROWS], axis=0), axis=0)
+    return np.asarray(np.fmin.reduce(np.where(steps > _LEAST_STEP, steps, np.nan), axis=0, initial=largest))
 
 
-def reshaped(baseline: Baseline, deviations: Floats, steps: Floats) -> Baseline:
-    """The baseline with its free variables estimated again from some complete rows of their deviations."""
+def reestimate(baseline: Baseline, deviations: Floats, steps: Floats) -> Baseline:
+    """Return the baseline with its mean and covariance estimated again from some of its rows.
+
+    `deviations` is (rows, free) and has no gaps, and `steps` is (free,), from `gauge_steps`. The tied variables
+    keep their relations, and the limits stay as they were.
+    """
     shift, covariance = moments(deviations)
     # A coarse gauge may stand still in these rows, and one tick of it must not then count as a thousand sd.
-    np.fill_diagonal(covariance, np.maximum(np.diag(covariance) + steps**2 / 120, steps**2 / 4))
+    variances = np.diag(covariance) + steps**2 / _STEP_NOISE_DIVISOR
+    np.fill_diagonal(covariance, np.maximum(variances, steps**2 / _SD_PER_STEP**2))
     stretch = np.sqrt(np.diag(covariance))
     if baseline.shrunk or len(deviations) < baseline.free + 2:
         correlation = shrunk_covariance((deviations - shift) / stretch)
@@ -160,7 +192,8 @@ def reshaped(baseline: Baseline, deviations: Floats, steps: Floats) -> Baseline:
 
 
 def _too_few_rows(count: int, width: int) -> BadInputError:
+    advised = max(_ADVISED_ROWS, _ADVISED_ROWS_PER_VARIABLE * width)
     return BadInputError(
         f"Too few rows: {count} for {width} variables. Send at least {min(width + 2, FEWEST_ROWS_TO_SHRINK)} "
-        f"complete rows from a good period; {max(25, 5 * width)} or more make a sensitive chart."
+        f"complete rows from a good period; {advised} or more make a sensitive chart."
     )

@@ -1,8 +1,11 @@
-"""T² of a row, and of the row without some of its variables.
+"""Compiled loops for the T² of a row, and of the row without some of its variables.
 
-With P the precision and u the deviations, T² = uᵀPu. Leaving variable j out lowers T² by
-(Pu)ⱼ² / Pⱼⱼ, and changes P by a rank-one term. A missing value and a variable that stepwise RAM
-has flagged are both left out this way, which equals using the covariance of the rest.
+With P the precision and u the deviations, T² = uᵀPu. Leaving variable j out lowers T² by (Pu)ⱼ² / Pⱼⱼ, and changes
+P by a rank-one term. A missing value and a variable that stepwise RAM has flagged are both left out this way, which
+equals using the covariance of the rest.
+
+The steps share three scratch arrays: `pull` (free,) holds Pu, `diagonal` (free,) holds the diagonal of P, and row k
+of `factors` (free, free) holds the rank-one term of the k-th variable left out.
 
 The kernels share a file because Numba's cache notices a change only in a function's own file.
 """
@@ -11,12 +14,14 @@ import numpy as np
 
 from faultlens.arrays import Bools, Floats, Ints, kernel, kernel_step
 
-_CANCELS = 1e8  # subtracting a term this large leaves too few digits of the rest
+# A numerical guard, and its work budget.
+_CANCELS = 1e8  # subtracting a term this large leaves too few digits, so T² is computed afresh
+_MOST_RECOMPUTED = 16  # but only while fewer variables than this are left out
 
 
 @kernel_step
 def _t2(u: Floats, whitening: Floats, pull: Floats) -> float:
-    """T² of a complete row. Writes Pu to `pull`, unless that is empty."""
+    """Return T² = |Wu|² of a complete row, and write Pu to `pull` unless that is empty."""
     pull[:] = 0.0
     total = 0.0
     for i in range(len(u)):
@@ -31,7 +36,7 @@ def _t2(u: Floats, whitening: Floats, pull: Floats) -> float:
 
 @kernel_step
 def _leave_out(j: int, done: int, precision: Floats, pull: Floats, diagonal: Floats, factors: Floats) -> float:
-    """Update Pu and P's diagonal for leaving out j, after `done` others. Returns the fall in T²."""
+    """Update Pu and P's diagonal for leaving out variable j after `done` others, and return the fall in T²."""
     factor = factors[done]
     for i in range(len(pull)):
         factor[i] = precision[j, i]
@@ -52,7 +57,7 @@ def _leave_out(j: int, done: int, precision: Floats, pull: Floats, diagonal: Flo
 def _t2_of_present(
     u: Floats, whitening: Floats, precision: Floats, pull: Floats, diagonal: Floats, factors: Floats
 ) -> tuple[float, int]:
-    """T² over the values that are not NaN, and how many are left out."""
+    """Return T² over the values that are not NaN, and how many values were left out."""
     filled = factors[-1]  # not needed until the last variable is left out
     for j in range(len(u)):
         filled[j] = 0.0 if np.isnan(u[j]) else u[j]
@@ -67,7 +72,7 @@ def _t2_of_present(
 
 @kernel
 def t2_values(deviations: Floats, whitening: Floats, precision: Floats) -> tuple[Floats, Ints]:
-    """Each row's T², and the number of variables it rests on."""
+    """Return the T² of each row of (rows, variables) deviations, and the number of free variables it has."""
     free = len(whitening)
     values, present = np.empty(len(deviations)), np.empty(len(deviations), np.int64)
     pull, diagonal, factors = np.empty(free), np.empty(free), np.empty((free, free))
@@ -84,11 +89,13 @@ def t2_values(deviations: Floats, whitening: Floats, precision: Floats) -> tuple
 def ram_terms(
     deviations: Floats, whitening: Floats, precision: Floats, limits: Floats, stepwise: bool
 ) -> tuple[Floats, Floats, Bools]:
-    """For each value: signed z, the deviation that the others predict, and the stepwise flag.
+    """Decompose T² by RAM (Runger, Alt and Montgomery, 1996) into three (rows, variables) arrays.
 
-    Stepwise RAM flags the largest z², leaves that variable out, and repeats until the rest are
-    within `limits[variables left]`. Without `stepwise` it stops at the first.
-    Columns past the free ones keep their deviation as z.
+    They are the signed terms zⱼ = (Pu)ⱼ / √Pⱼⱼ, the deviation uⱼ − (Pu)ⱼ / Pⱼⱼ that the other variables predict,
+    and the flags. A tied variable keeps its deviation as z.
+
+    Stepwise RAM flags the largest z², leaves that variable out, and repeats until the rest are within
+    `limits[variables left]`. Without `stepwise` it stops after the first flag.
     """
     free = len(whitening)
     z, expected = deviations.copy(), np.zeros(deviations.shape)
@@ -110,7 +117,7 @@ def ram_terms(
             flagged[row, worst], u[worst] = True, np.nan
             if not stepwise:
                 break
-            if largest > _CANCELS and done < 16:
+            if largest > _CANCELS and done < _MOST_RECOMPUTED:
                 total, done = _t2_of_present(u, whitening, precision, pull, diagonal, factors)
             else:
                 total -= _leave_out(worst, done, precision, pull, diagonal, factors)
@@ -120,7 +127,7 @@ def ram_terms(
 
 @kernel
 def completed(deviations: Floats, whitening: Floats, precision: Floats, correlation: Floats) -> Floats:
-    """The free variables, each gap filled with what the row's other values predict."""
+    """Return the (rows, free) deviations, with each gap filled by its mean given the row's other values."""
     free = len(whitening)
     out = deviations[:, :free].copy()
     pull, diagonal, factors = np.empty(free), np.empty(free), np.empty((free, free))

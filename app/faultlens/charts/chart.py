@@ -1,5 +1,10 @@
-"""The one shape of a chart, and what it is fitted on."""
+"""The interface that every chart implements, and the Phase-I data that it is fitted on.
 
+A chart is fitted in two steps. `prepare` learns its statistic, and then `with_exact_limit` or `with_limit` sets its
+limit. In use, `score` gives each row a value and a limit, and `explain` names the variables behind a signal.
+"""
+
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple, Self
@@ -13,14 +18,17 @@ from faultlens.baseline.baseline import Baseline
 from faultlens.baseline.rows import Rows
 from faultlens.charts.contributions import Contributions
 
+_LARGEST_Z_SQUARED = 25  # one wild row must not set a variable's scale
+_LEAST_Z_SCALE = 0.3  # a variable that hardly moved in the held-out rows must not become oversensitive
+
 LimitMethod = Literal["auto", "f", "kde", "bootstrap", "three_sigma"]
 
 
 class ChartOptions(NamedTuple):
-    """The user's options."""
+    """The options of a fit that bear on the charts. None leaves the choice to the fit."""
 
     alpha: float
-    charts: tuple[str, ...]  # empty: choose them
+    charts: tuple[str, ...]  # the names asked for; empty for chart=auto
     limit_method: LimitMethod
     robust: bool | None
     components: int | None
@@ -29,15 +37,17 @@ class ChartOptions(NamedTuple):
 
 
 class Fold(NamedTuple):
-    """Both parts are standardised against an estimate from the `seen` rows."""
+    """One split of Phase I, with both parts standardised against an estimate from the `seen` rows."""
 
     seen: Rows
     unseen: Rows
-    places: Ints  # of the unseen rows in Phase I
+    places: Ints  # the indices of the unseen rows in Phase I
 
 
 @dataclass
 class PhaseOne:
+    """The Phase-I rows and the user's options, which are all that a chart is fitted on."""
+
     rows: Rows
     options: ChartOptions
     folds: list[Fold]  # empty where limits come from theory
@@ -45,59 +55,71 @@ class PhaseOne:
 
     @cached_property
     def z_scales(self) -> Floats:
-        """The sd of each variable's z on rows that the estimate did not see; 1 in theory."""
+        """The sd of each free variable's z on rows that the estimate did not see. Without folds it is 1."""
         z = [fold.unseen.baseline.z(fold.unseen.completed()) for fold in self.folds]
         return (
-            np.sqrt(np.minimum(np.concatenate(z) ** 2, 25).mean(axis=0)).clip(0.3)
+            np.sqrt(np.minimum(np.concatenate(z) ** 2, _LARGEST_Z_SQUARED).mean(axis=0)).clip(_LEAST_Z_SCALE)
             if z
             else np.ones(self.rows.baseline.free)
         )
 
 
 class Reading(NamedTuple):
-    values: Floats
-    limits: Floats  # may depend on a row's gaps or its place in a run, never on the request's size
+    """One chart's values and limits for some rows."""
+
+    values: Floats  # (rows,)
+    limits: Floats  # (rows,); may depend on a row's gaps or its place in a run, never on the request's size
     parts: Floats | None = None  # what `explain` needs, (rows, variables)
     lows: Floats | None = None  # lower limits, where there are any
 
     def signals(self) -> Bools:
+        """Mark the rows that are outside their limits."""
         above = self.values > self.limits
         return above if self.lows is None else above | (self.values < self.lows)
 
 
 class Chart(Struct, frozen=True, dict=True, tag_field="chart", kw_only=True):
+    """A fitted control chart. It is frozen, and its fields are stored in the model file under its tag."""
+
     name: ClassVar[str]
-    purpose: ClassVar[str]
-    reads_levels: ClassVar[bool] = False
-    needs_folds: ClassVar[bool] = False  # even where theory describes the rows
-    options: ClassVar[tuple[str, ...]] = ()  # the fields of a Request that only some charts read
+    purpose: ClassVar[str]  # follows the name in the report's list of chosen charts
+    is_guard: ClassVar[bool] = False  # it joins by itself through `as_guard`, and cannot be asked for by name
+    reads_levels: ClassVar[bool] = False  # its statistic includes the categories
+    needs_folds: ClassVar[bool] = False  # it needs held-out rows even where theory describes the data
+    options: ClassVar[tuple[str, ...]] = ()  # the fields of ChartOptions that only some charts read
     for_rows: ClassVar[bool] = True
     for_subgroups: ClassVar[bool] = False
 
     limit: float = 1.0
-    lone_limit: float | None = None  # for a row that begins a run, where charts with memory leave it their alpha
-    alpha: float = 0.0  # its share of the model's
+    lone_limit: float | None = None  # for a run's first row, on which the charts with memory leave it their alpha
+    alpha: float = 0.0  # its part of the model's alpha
     exact: bool = False  # the limit is from theory
-    basis: str = ""  # enough for a user to reproduce the limit
+    basis: str = ""  # tells a user how to reproduce the limit; empty until the limit is set
 
     @classmethod
     def prepare(cls, rows: Rows, phase1: PhaseOne) -> Self:
-        """The statistic, learned from `rows` (Phase I or a part of it), with a limit of 1."""
+        """Learn the statistic from `rows`, which are Phase I or a part of it. The limit is set later."""
         return cls()
 
+    @classmethod
+    def as_guard(cls, phase1: PhaseOne, chosen: Collection[type["Chart"]]) -> Self | None:
+        """Return this guard with its limit set, or None if the model does not need it beside the `chosen` charts."""
+        return None
+
     def with_exact_limit(self, phase1: PhaseOne, alpha: float) -> Self | None:
-        """With the limit that theory gives for independent normal rows, if there is one."""
+        """Return the chart with the limit that theory gives for independent normal rows, or None if it has none."""
         return None
 
     def with_limit(self, limit: float, alpha: float, basis: str) -> Self:
+        """Return the chart with this limit. A subclass may raise the limit, or add to its basis."""
         return replace(self, limit=float(limit), alpha=float(alpha), basis=f"{basis}, alpha {alpha:.4g}")
 
     def fitted_row_limits(self, phase1: PhaseOne) -> tuple[Floats, str] | None:
-        """For an exact chart, the lower limits that suit Phase I's own rows, and their basis."""
+        """Return the tighter limits that theory gives for the fitted rows themselves, and their basis, if any."""
         return None
 
     def held_out_in_theory(self, phase1: PhaseOne) -> Floats | None:
-        """For an exact chart whose limit rests on held-out values of Phase I, those values."""
+        """Return the held-out values of the Phase-I rows, if the exact limit was computed from them."""
         return None
 
     @property
@@ -109,12 +131,13 @@ class Chart(Struct, frozen=True, dict=True, tag_field="chart", kw_only=True):
         """Raise ValueError unless the chart's arrays fit the baseline."""
 
     def limits_for(self, rows: Rows) -> Floats:
+        """Return each row's limit, which is `lone_limit` for the first row of a run if the chart has one."""
         if rows.lone is None or self.lone_limit is None:
             return np.full(len(rows.runs), self.limit)
         return np.where(rows.lone, self.lone_limit, self.limit)
 
     def score(self, rows: Rows, memory: Floats) -> Reading:
-        """A value and a limit for each row. Updates `memory`, (runs, memory_size), in place."""
+        """Give each row a value and a limit. `memory` is (runs, memory_size) and is updated in place."""
         raise NotImplementedError
 
     def read(self, rows: Rows) -> Reading:

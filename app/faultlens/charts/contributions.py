@@ -14,33 +14,39 @@ from faultlens.baseline.kernels import ram_terms
 from faultlens.baseline.rows import Rows
 
 FlagRule = Literal["stepwise", "chi2"]
-CHI2_CUTOFF = 10.827566170662733  # χ²(0.999; 1)
+CHI2_CUTOFF = 10.827566170662733  # χ²(0.999; 1), the published cutoff for d
 
-# What happened to a variable. AS_MEASURED leaves high or low to its value and its expected value.
+# The marks say what happened to a variable. With AS_MEASURED, its value and expected value decide high or low.
 AS_MEASURED, HIGH, LOW, WIDER, NARROWER, STUCK, RARE_LEVEL, NEW_LEVEL = range(8)
 
 
 class Contributions(NamedTuple):
-    """One entry for each explained row and variable, the categories last. Charts add what T² does not see."""
+    """The contributions of the explained rows, as (rows, variables) arrays with the categories last.
+
+    RAM fills them first, and each chart then adds in place what T² does not see.
+    """
 
     d: Floats  # NaN where the value is missing
-    expected: Floats
+    expected: Floats  # what the other variables predict, in the measured units
     flagged: Bools
-    marks: Ints
-    by_ram: Bools  # rows where RAM itself flagged a variable
+    marks: Ints  # one of the marks above
+    by_ram: Bools  # (rows,): whether RAM itself flagged a variable
 
-    def add(self, guilty: Bools, sizes: Floats, marks: Ints | int = AS_MEASURED) -> None:
-        """Flag the first columns where `guilty`. On a row that RAM cannot explain, `sizes` also ranks them."""
-        width = guilty.shape[1]
-        guilty = guilty & ~np.isnan(self.d[:, :width])
-        news = guilty & ~self.flagged[:, :width]
-        np.copyto(self.marks[:, :width], marks, where=news & (self.marks[:, :width] < RARE_LEVEL))
-        np.maximum(self.d[:, :width], sizes, out=self.d[:, :width], where=guilty & ~self.by_ram[:, None])
-        self.flagged[:, :width] |= guilty
+    def add(self, responsible: Bools, sizes: Floats, marks: Ints | int = AS_MEASURED) -> None:
+        """Flag and mark the variables that a chart holds `responsible`, which may cover only the first columns.
+
+        On a row where RAM flagged nothing, their d is also raised to `sizes`, so that they rank first.
+        """
+        width = responsible.shape[1]
+        responsible = responsible & ~np.isnan(self.d[:, :width])
+        newly_flagged = responsible & ~self.flagged[:, :width]
+        np.copyto(self.marks[:, :width], marks, where=newly_flagged & (self.marks[:, :width] < RARE_LEVEL))
+        np.maximum(self.d[:, :width], sizes, out=self.d[:, :width], where=responsible & ~self.by_ram[:, None])
+        self.flagged[:, :width] |= responsible
 
 
 def leaders(parts: Floats, excess: Floats) -> Bools:
-    """In each row, the fewest of the largest parts that add up to its excess over a limit."""
+    """Mark in each row of (rows, variables) parts the fewest largest ones that add up to the row's `excess`."""
     parts = np.nan_to_num(parts)
     order = np.argsort(-parts, axis=1, kind="stable")
     ranked = np.take_along_axis(parts, order, axis=1)
@@ -51,7 +57,10 @@ def leaders(parts: Floats, excess: Floats) -> Bools:
 
 @kernel
 def _to_measured(z: Floats, expected: Floats, flagged: Bools, mean: Floats, scale: Floats, cutoff: float) -> Bools:
-    """In place: z to d, `expected` to the measured units, and flags by a `cutoff` above 0. Returns the flagged rows."""
+    """Square z into d and put `expected` in the measured units, in place. Returns which rows have a flag.
+
+    A `cutoff` above 0 replaces the flags with d ≥ cutoff.
+    """
     any_flag = np.zeros(len(z), np.bool_)
     for row in range(len(z)):
         for column in range(len(mean)):
@@ -64,7 +73,11 @@ def _to_measured(z: Floats, expected: Floats, flagged: Bools, mean: Floats, scal
 
 
 def decompose(rows: Rows, picked: Ints, rule: FlagRule, only_d: bool = False) -> Contributions:
-    """With `only_d`, the flags go only as far as d depends on them."""
+    """Compute RAM's contributions for the `picked` rows, and flag variables by the `rule`.
+
+    A category's d is twice its level's surprisal, and a new level is flagged. With `only_d`, the stepwise flags are
+    computed only as far as d depends on them.
+    """
     baseline = rows.baseline
     deviations = rows.deviations.take(picked, axis=0)
     stepwise = rule == "stepwise" and (not only_d or baseline.free < baseline.size)

@@ -1,4 +1,8 @@
-"""The largest moving average of RAM's d: a lasting change in one variable's level or spread."""
+"""The largest moving average of RAM's d, which finds a lasting change in one variable's level or spread.
+
+For each free variable j, Eⱼ ← Eⱼ + λ(dⱼ − Eⱼ), starting from 1, which is the mean of dⱼ = zⱼ² in control. The
+chart's value is the largest Eⱼ. The chart, its caps and the floor on its limit are heuristics of ours.
+"""
 
 from typing import ClassVar, Self
 
@@ -13,12 +17,19 @@ from faultlens.charts.chart import Chart, PhaseOne, Reading
 from faultlens.charts.contributions import Contributions
 from faultlens.charts.smoothing import smooth
 
-SMOOTHING = 0.07
+SMOOTHING = 0.07  # the default λ; the average then remembers about 1/λ = 14 rows
 LARGEST_D = 25.0  # one wild row is for T² to report, and must not echo here
-CEILING = 2.5  # times the limit's height above normal
+CEILING = 2.5  # an average rises at most this many times the limit's height above 1, so it soon returns
+_LARGEST_Z = 4  # z is clipped here for its autocorrelation, so that wild rows do not decide it
+_LARGEST_AUTOCORRELATION = 0.97  # the variance of Phase I's error grows without bound as this nears 1
+_ESTIMATION_ALLOWANCE = 3  # Phase I's error counts as this many times the variance of its mean d
+_HIGHEST_FLOOR = 0.8  # as a share of LARGEST_D, which no average can pass; it keeps a signal possible
+_LOWEST_LIMIT = 1.1  # the averages start at 1, so the limit must lie above that
 
 
 class Ewma(Chart, frozen=True, kw_only=True, tag="ewma"):
+    """The largest of the variables' moving averages of d."""
+
     name: ClassVar[str] = "ewma"
     needs_folds: ClassVar[bool] = True
     options: ClassVar[tuple[str, ...]] = ("smoothing",)
@@ -26,27 +37,37 @@ class Ewma(Chart, frozen=True, kw_only=True, tag="ewma"):
     for_subgroups: ClassVar[bool] = True
 
     smoothing: float
-    z_scales: Floats
-    variances: Floats  # of each variable's average in control, if its z is AR(1)
+    z_scales: Floats  # (free,): the sd of each variable's z on held-out rows
+    variances: Floats  # (free,): the in-control variance of each average, if its z is AR(1)
 
     @classmethod
     def prepare(cls, rows: Rows, phase1: PhaseOne) -> Self:
+        """Estimate the in-control variance of each average.
+
+        If z is normal and AR(1) with coefficient ρ, then d has variance 2 and autocorrelation φ = ρ². Its average
+        has variance 2λ/(2−λ) · (1 + φ(1−λ)) / (1 − φ(1−λ)), to which a term for Phase I's error is added.
+        """
         weight, (z, runs) = phase1.options.smoothing or SMOOTHING, by_run(rows.baseline.z(rows.completed()), rows.runs)
-        echo = autocorrelation(z.clip(-4, 4), runs, 1).clip(-0.97, 0.97) ** 2
-        own = weight / (2 - weight) * (1 + echo * (1 - weight)) / (1 - echo * (1 - weight))
-        from_phase1 = 3 * (1 + echo) / (1 - echo) / len(rows.runs)
-        return cls(smoothing=weight, z_scales=phase1.z_scales, variances=2 * (own + from_phase1))
+        rho = autocorrelation(z.clip(-_LARGEST_Z, _LARGEST_Z), runs, 1)
+        phi = rho.clip(-_LARGEST_AUTOCORRELATION, _LARGEST_AUTOCORRELATION) ** 2
+        of_average = weight / (2 - weight) * (1 + phi * (1 - weight)) / (1 - phi * (1 - weight))
+        from_phase1 = _ESTIMATION_ALLOWANCE * (1 + phi) / (1 - phi) / len(rows.runs)
+        return cls(smoothing=weight, z_scales=phase1.z_scales, variances=2 * (of_average + from_phase1))
 
     def with_limit(self, limit: float, alpha: float, basis: str) -> Self:
-        """A short Phase I holds few of the excursions that its autocorrelation implies, so those set a floor."""
+        """Set the limit, but not below the point where the averages' gamma tails add up to alpha.
+
+        Each gamma has mean 1 and the average's variance. The floor is needed because a short Phase I holds few of
+        the excursions that its autocorrelation implies.
+        """
 
         def excess(point: float) -> float:
             return float(scipy.special.gammaincc(1 / self.variances, point / self.variances).sum() - alpha)
 
-        floor = min(scipy.optimize.brentq(excess, 0, 1e4), 0.8 * LARGEST_D)
+        floor = min(scipy.optimize.brentq(excess, 0, 1e4), _HIGHEST_FLOOR * LARGEST_D)
         if floor > limit:
             limit, basis = floor, "gamma tail at each variable's autocorrelation, which is above Phase I's own"
-        return super().with_limit(max(limit, 1.1), alpha, f"Smoothing {self.smoothing:g}; {basis}")
+        return super().with_limit(max(limit, _LOWEST_LIMIT), alpha, f"Smoothing {self.smoothing:g}; {basis}")
 
     @property
     def memory_size(self) -> int:
@@ -62,7 +83,7 @@ class Ewma(Chart, frozen=True, kw_only=True, tag="ewma"):
         parts = 1 + smooth(np.minimum(z * z, LARGEST_D) - 1, rows.runs, rows.scorable, self.smoothing, ceiling, memory)
         limits = self.limits_for(rows)
         if rows.lone is not None:
-            # A lone row is T²'s alone, with all of alpha.
+            # T² scores a run's first row with all of alpha, so this limit is put beyond what one row can reach.
             limits[rows.lone] = max(self.limit, 1 + self.smoothing * LARGEST_D) if self.basis else 1
         return Reading(parts.max(axis=1), limits, parts)
 

@@ -14,14 +14,24 @@ from faultlens.charts.chart import Chart, PhaseOne, Reading
 from faultlens.charts.contributions import HIGH, LOW, Contributions
 from faultlens.charts.smoothing import smooth
 
-SMOOTHING = 0.1
+SMOOTHING = 0.1  # the default λ; the average then remembers about 1/λ = 10 rows
+_LEADING_SHARE = 0.8  # a variable this close to the largest d is flagged with it, as a heuristic of ours
+
+# Numerical settings of the quadrature.
+_NODES_PER_STEP = 4
+_FEWEST_NODES, _MOST_NODES = 50, 600
 
 
 def in_control_run_length(limit: float, variables: int, smoothing: float) -> float:
-    """From a start at 0 with known parameters, by Rigdon's (1995) integral equation."""
+    """Return the average number of rows to a false alarm, from a start at 0 and with known parameters.
+
+    It solves Rigdon's (1995) integral equation L(r) = 1 + ∫ L(s) f(s | r) ds by Gauss-Legendre quadrature. Here r
+    is the length of the whitened average, and the density f of its next length follows from a noncentral χ².
+    """
     radius = np.sqrt(limit * smoothing / (2 - smoothing))
     # In the radius the integrand is smooth at 0. The grid must resolve one step, of about `smoothing`.
-    nodes, weights = scipy.special.roots_legendre(int(np.clip(4 * radius / smoothing, 50, 600)))
+    count = int(np.clip(_NODES_PER_STEP * radius / smoothing, _FEWEST_NODES, _MOST_NODES))
+    nodes, weights = scipy.special.roots_legendre(count)
     radii, weights = radius * (nodes + 1) / 2, weights * radius / 2
     starts = np.append(radii, 0)[:, None] * (1 - smoothing) / smoothing
     steps = scipy.stats.ncx2.pdf((radii / smoothing) ** 2, variables, starts**2) * 2 * radii / smoothing**2 * weights
@@ -29,6 +39,8 @@ def in_control_run_length(limit: float, variables: int, smoothing: float) -> flo
 
 
 def critical_value(run_length: float, variables: int, smoothing: float) -> float:
+    """Return the limit whose in-control average run length is `run_length`."""
+
     def shortfall(limit: float) -> float:
         return in_control_run_length(limit, variables, smoothing) - run_length
 
@@ -39,7 +51,10 @@ def critical_value(run_length: float, variables: int, smoothing: float) -> float
 
 
 class Mewma(Chart, frozen=True, kw_only=True, tag="mewma"):
-    """ZᵀΣ_Z⁻¹Z, where Z = λx + (1 − λ)Z."""
+    """The statistic ZᵀΣ_Z⁻¹Z, where Z ← λu + (1 − λ)Z averages the deviations u from a start at 0.
+
+    At row i of a run, Σ_Z = λ/(2−λ) · (1 − (1−λ)²ⁱ) · Σ.
+    """
 
     name: ClassVar[str] = "mewma"
     options: ClassVar[tuple[str, ...]] = ("smoothing", "run_length")
@@ -48,7 +63,7 @@ class Mewma(Chart, frozen=True, kw_only=True, tag="mewma"):
 
     smoothing: float
     variables: int
-    asymptotic: bool = False  # Σ_Z at its long-run value from the first row, as tables of run lengths assume
+    asymptotic: bool = False  # Σ_Z has its long-run value from the first row, as tables of run lengths assume
 
     @classmethod
     def prepare(cls, rows: Rows, phase1: PhaseOne) -> Self:
@@ -58,6 +73,7 @@ class Mewma(Chart, frozen=True, kw_only=True, tag="mewma"):
         return super().with_limit(limit, alpha, f"Smoothing {self.smoothing:g}; {basis}")
 
     def with_exact_limit(self, phase1: PhaseOne, alpha: float) -> Self | None:
+        """Set the limit from `run_length` if that is given, and otherwise from Hotelling's F limit at alpha."""
         baseline, count, run_length = phase1.rows.baseline, len(phase1.rows.runs), phase1.options.run_length
         if run_length:
             basis = (
@@ -93,12 +109,13 @@ class Mewma(Chart, frozen=True, kw_only=True, tag="mewma"):
         return Reading((white * white).sum(axis=1), self.limits_for(rows), parts)
 
     def explain(self, rows: Rows, reading: Reading, picked: Ints, contributions: Contributions) -> None:
+        """Apply RAM to the moving average, and flag its leading variables."""
         assert reading.parts is not None
         z = rows.baseline.z(reading.parts[picked])
         d = z * z
-        guilty = (d >= 0.8 * d.max(axis=1, keepdims=True, initial=0)) & reading.signals()[picked, None]
+        responsible = (d >= _LEADING_SHARE * d.max(axis=1, keepdims=True, initial=0)) & reading.signals()[picked, None]
         contributions.add(
-            guilty,
+            responsible,
             d / d.max(axis=1, keepdims=True, initial=1e-12) * reading.values[picked, None],
             np.where(z > 0, HIGH, LOW),
         )

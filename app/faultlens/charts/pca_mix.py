@@ -1,4 +1,9 @@
-"""PCA mix (Chavent and others), charted as by Ahsan and others (2024), and SPE for what it drops."""
+"""PCA mix (Chavent and others), charted as by Ahsan and others (2024), and SPE for the components it drops.
+
+Each row is coded as one vector. A number is centred and divided by its sd, and each level of a category becomes a
+centred indicator divided by √share. Gaps are coded as 0. The components are the eigenvectors of the coded rows'
+covariance, with divisor m.
+"""
 
 from functools import cached_property
 from typing import ClassVar, Self
@@ -14,17 +19,20 @@ from faultlens.charts.chart import Chart, PhaseOne, Reading
 from faultlens.charts.contributions import Contributions, leaders
 from faultlens.errors import BadInputError
 
-MAX_WIDTH = 5000
+_ROWS_PER_EIGENVALUE = 20  # in-sample eigenvalues suit only many rows; with fewer, SPE's limit is a held-out one
+
+# Memory budgets.
+MAX_WIDTH = 5000  # coded columns, whose covariance is decomposed whole
 _BLOCK_CELLS = 2_000_000
 
 
 def _widths(baseline: Baseline) -> list[int]:
-    """How many coded columns each variable and category has."""
+    """Count the coded columns of each variable and each category."""
     return [1] * baseline.size + [len(shares) - 1 for shares in baseline.level_shares]
 
 
 def _blocks(rows: Rows) -> list[Floats]:
-    """Numbers, then one indicator for each level; NaN where missing."""
+    """Return the numbers, then a (rows, levels) block of indicators for each category. Gaps are NaN."""
     widths = _widths(rows.baseline)[rows.baseline.size :]
     indicators = [
         np.where(codes[:, None] < 0, np.nan, codes[:, None] == np.arange(width))
@@ -34,7 +42,7 @@ def _blocks(rows: Rows) -> list[Floats]:
 
 
 def _pieces(rows: Rows) -> list[Rows]:
-    """Indicators can be thousands wide, so rows are coded a few at a time."""
+    """Split the rows into pieces that are small enough to code, since indicators can be thousands wide."""
     count = 1 + len(rows.runs) * sum(_widths(rows.baseline)) // _BLOCK_CELLS
     return [rows] if count == 1 else [rows.take(part) for part in np.array_split(np.arange(len(rows.runs)), count)]
 
@@ -47,13 +55,14 @@ class PcaMix(Chart, frozen=True, kw_only=True, tag="pca_mix"):
     purpose: ClassVar[str] = "for the leading components"
     reads_levels: ClassVar[bool] = True
 
-    center: Floats
-    weights: Floats  # 1/sd for a number, 1/√share for an indicator, 0 for a constant
+    center: Floats  # (coded columns,)
+    weights: Floats  # (coded columns,): 1/sd for a number, 1/√share for an indicator, 0 for a constant
     loadings: Floats  # (coded columns, components)
-    eigenvalues: Floats  # all that are not zero
+    eigenvalues: Floats  # (rank,): all that are not zero, largest first
 
     @classmethod
     def prepare(cls, rows: Rows, phase1: PhaseOne) -> Self:
+        """Find the components, and keep as many as were asked for, or else those of at least average variance."""
         baseline = rows.baseline
         if (width := sum(_widths(baseline))) > MAX_WIDTH:
             raise BadInputError(
@@ -106,6 +115,7 @@ class PcaMix(Chart, frozen=True, kw_only=True, tag="pca_mix"):
         require_floats(self.eigenvalues, len(self.eigenvalues), positive=True)
 
     def scores(self, rows: Rows) -> Floats:
+        """Return the component scores, as (rows, components)."""
         return _code(rows, self.center, self.weights) @ self.loadings
 
     @cached_property
@@ -113,7 +123,7 @@ class PcaMix(Chart, frozen=True, kw_only=True, tag="pca_mix"):
         return np.asarray(self.loadings.T / self.eigenvalues[: self.components, None])
 
     def _terms(self, coded: Floats) -> Floats:
-        """Each coded column's part of the statistic."""
+        """Split the statistic into one term for each coded column, as (rows, coded columns)."""
         return np.asarray(coded * (coded @ self.loadings @ self._inverse))
 
     def score(self, rows: Rows, memory: Floats) -> Reading:
@@ -136,11 +146,14 @@ class SquaredPredictionError(PcaMix, frozen=True, kw_only=True, tag="spe"):
     purpose: ClassVar[str] = "for the components dropped"
 
     def with_exact_limit(self, phase1: PhaseOne, alpha: float) -> Self | None:
-        """A scaled χ² with the same mean and variance (Box, 1954). In-sample eigenvalues suit only many rows."""
+        """Set the limit g·χ²(1−α; h), where that scaled χ² has SPE's mean and variance (Box, 1954).
+
+        Over the dropped eigenvalues λ, g = Σλ² / Σλ and h = (Σλ)² / Σλ².
+        """
         dropped, count = self.eigenvalues[self.components :], len(phase1.rows.runs)
         if not len(dropped):
             return self.with_limit(1, 0, "nothing is dropped")
-        if count < 20 * len(self.eigenvalues):
+        if count < _ROWS_PER_EIGENVALUE * len(self.eigenvalues):
             return None
         scale = (dropped**2).sum() / dropped.sum()
         freedom = dropped.sum() / scale
@@ -156,6 +169,7 @@ class SquaredPredictionError(PcaMix, frozen=True, kw_only=True, tag="spe"):
 
 
 def _code(rows: Rows, center: Floats, weights: Floats) -> Floats:
+    """Return the centred and weighted rows as (rows, coded columns), with gaps at 0."""
     coded = (np.concatenate(_blocks(rows), axis=1) - center) * weights
     coded[np.isnan(coded)] = 0
     return np.minimum(np.maximum(coded, -1e100), 1e100)

@@ -1,4 +1,4 @@
-"""Every chart. A new one is a file and a line here."""
+"""Every chart. To add one, write its file and list its class here."""
 
 from typing import get_args
 
@@ -14,10 +14,22 @@ from faultlens.charts.surprisal import Levels, Surprisal
 from faultlens.charts.t2 import HotellingT2
 from faultlens.charts.wander import Wander
 
-# A user may ask for these by name.
-NamedChart = HotellingT2 | PcaMix | SquaredPredictionError | Surprisal | Mewma | Ewma | Spread | GeneralizedVariance
-# These join by themselves where the columns call for them.
-AnyChart = NamedChart | Relations | Levels | Stuck | Wander
+# The options list the charts in this order, and the guards join a model in this order.
+AnyChart = (
+    HotellingT2
+    | PcaMix
+    | SquaredPredictionError
+    | Surprisal
+    | Mewma
+    | Ewma
+    | Spread
+    | GeneralizedVariance
+    | Relations
+    | Stuck
+    | Wander
+    | Levels
+)
 
 CHARTS: dict[str, type[Chart]] = {chart.name: chart for chart in get_args(AnyChart)}
-NAMED_CHARTS: tuple[str, ...] = tuple(chart.name for chart in get_args(NamedChart))
+GUARDS = tuple(chart for chart in CHARTS.values() if chart.is_guard)
+NAMED_CHARTS = tuple(name for name, chart in CHARTS.items() if not chart.is_guard)  # a user may ask for these

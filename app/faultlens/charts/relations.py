@@ -1,5 +1,6 @@
-"""The chart for what never varied in Phase I: constants, and exact relations between columns."""
+"""The guard for what never varied in Phase I: constants, and exact relations between columns."""
 
+from collections.abc import Collection
 from typing import ClassVar, Self
 
 import numpy as np
@@ -12,21 +13,28 @@ from faultlens.charts.contributions import Contributions
 
 
 class Relations(Chart, frozen=True, kw_only=True, tag="relations"):
-    """The largest break in units of its tolerance; 0 while everything holds. It takes no share of alpha."""
+    """The largest break in units of its tolerance, or 0 while everything holds. It takes no share of alpha."""
 
     name: ClassVar[str] = "relations"
     purpose: ClassVar[str] = "for constants and exact relations"
+    is_guard: ClassVar[bool] = True
     for_subgroups: ClassVar[bool] = True
 
     @classmethod
     def prepare(cls, rows: Rows, phase1: PhaseOne) -> Self:
         return cls(basis="Exact in all of Phase I, so any change beyond rounding signals")
 
+    @classmethod
+    def as_guard(cls, phase1: PhaseOne, chosen: Collection[type[Chart]]) -> Self | None:
+        baseline = phase1.rows.baseline
+        return cls.prepare(phase1.rows, phase1) if baseline.free < baseline.size else None
+
     def score(self, rows: Rows, memory: Floats) -> Reading:
         breaks = np.abs(rows.deviations[:, rows.baseline.free :])
         return Reading(np.fmax.reduce(breaks, axis=1, initial=0) / BROKEN, np.full(len(breaks), self.limit))
 
     def explain(self, rows: Rows, reading: Reading, picked: Ints, contributions: Contributions) -> None:
+        """Flag each broken variable and the members of its relation, with the values that would restore it."""
         baseline, free = rows.baseline, rows.baseline.free
         values, breaks = rows.values[picked], rows.deviations[picked, free:]
         residuals = breaks * baseline.scale[free:]

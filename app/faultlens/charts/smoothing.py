@@ -7,9 +7,11 @@ from faultlens.arrays import Bools, Floats, Ints, kernel
 
 @kernel
 def smooth(terms: Floats, runs: Ints, used: Bools, weight: float, ceiling: float, memory: Floats) -> Floats:
-    """Each column's average within its run, starting from 0. Rows not `used`, and NaNs, leave it as it is.
+    """Return the moving average E ← E + weight · (term − E) of each column of (rows, columns) terms.
 
-    The `ceiling` keeps a long fault from holding the chart up long after it has cleared.
+    Each run has its averages in `memory`, which is (runs, columns) and is updated in place. A NaN, or a row that is
+    not `used`, leaves an average as it is. The `ceiling` keeps a long fault from holding the chart up long after it
+    has cleared.
     """
     out = np.empty(terms.shape)
     for row, run in enumerate(runs):

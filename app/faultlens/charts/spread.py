@@ -1,7 +1,8 @@
-"""The largest moving average of the variables' scale scores: a small rise in one variable's spread.
+"""The largest moving average of the variables' scale scores, which finds a small rise in one variable's spread.
 
-If variable j is stretched, the log likelihood of a row first rises in proportion to uⱼ(Pu)ⱼ − 1.
-That score is the most powerful test of a small stretch, and it needs no more rows than variables.
+With u the deviations and P the precision, stretching variable j first changes a row's log likelihood in proportion
+to uⱼ(Pu)ⱼ − 1. That score is the most powerful test of a small stretch, and unlike |S| it works for a subgroup of
+any size. The corrections for heavy tails and for a short Phase I are heuristics of ours.
 """
 
 from typing import ClassVar, Self
@@ -16,26 +17,41 @@ from faultlens.charts.chart import Chart, PhaseOne, Reading
 from faultlens.charts.contributions import WIDER, Contributions
 from faultlens.charts.smoothing import smooth
 
-SUBGROUP_SMOOTHING, ROW_SMOOTHING = 0.1, 0.05
-HEAVY_TAILS = 30.0  # degrees of freedom
-CEILING = 2.5  # times the limit
+SUBGROUP_SMOOTHING = 0.1  # the default λ; the average then remembers about 10 subgroups
+ROW_SMOOTHING = 0.05  # a single row says less about spread than a subgroup, so more are averaged
+HEAVY_TAILS = 30.0  # tails count as heavy below this many Student-t degrees of freedom
+CEILING = 2.5  # an average rises at most to this many times the limit, so it soon returns
+_LOWEST_SCORE = -50  # keeps one wild row from hiding a rise in another variable for long
+_FEWEST_FOR_TAILS = 15  # fewer rows or subgroups are too few to estimate the scores' moments from
+_LEAST_SCALE = 0.1  # a score that hardly varied in Phase I must not become oversensitive
+_LEAST_SKEW = 0.5  # the scores are skewed to the right, even where a sample does not show it
+_DOUBT = 10  # divided by the number of scores, this is added to `doubt` when their moments are estimated
+_DOUBT_FROM_TAILS = 200  # this over the degrees of freedom is added to _DOUBT, as heavy tails estimate worse
+_SPARE_FREEDOM = 8  # the exact limit needs this many more degrees of freedom than there are variables
+_LOWEST_LIMIT = 0.1  # stands in where alpha is so large that the gamma tail gives no positive limit
 
 
 def _points(rows: Rows) -> Floats:
+    """Return the single rows' deviations, which for subgroups are taken from the subgroup's mean."""
     return rows.completed() if rows.subgroups is None else rows.subgroups.residuals
 
 
 def tail_freedom(rows: Rows) -> float:
-    """The Student-t that has the rows' kurtosis; very large for normal rows."""
+    """Return the degrees of freedom ν of the multivariate Student-t that has the rows' kurtosis.
+
+    That kurtosis is (ν−2)/(ν−4) times the normal one, so ν is very large for normal rows.
+    """
     lengths, width = ((_points(rows) @ rows.baseline.whitening.T) ** 2).sum(axis=1), rows.baseline.free
     excess = (lengths**2).mean() / lengths.mean() ** 2 * width / (width + 2) - 1
     return float(4 + 2 / max(excess, 1e-4))
 
 
 def scale_scores(rows: Rows, tails: float | None = None) -> Floats:
-    """(rows, free variables), with mean 0 and variance 1 in control. A subgroup's mean plays no part.
+    """Return the scale scores as (rows, free), with mean 0 and variance 1 in control, and NaN at gaps.
 
-    With `tails`, they are the scores of that Student-t, in which one wild row cannot outweigh the rest.
+    A row's score is (uⱼ(Pu)ⱼ − 1) / √(1 + Pⱼⱼ). A subgroup pools its n residuals with n − 1 degrees of freedom, so
+    its mean plays no part. With `tails` = ν, each product is weighted by (ν + p) / (ν + T²). That gives the scores
+    of a Student-t, in which one wild row cannot outweigh the rest.
     """
     baseline, groups = rows.baseline, rows.subgroups
     u = _points(rows)
@@ -51,6 +67,8 @@ def scale_scores(rows: Rows, tails: float | None = None) -> Floats:
 
 
 class Spread(Chart, frozen=True, kw_only=True, tag="spread"):
+    """The largest moving average of the scale scores, in units of its long-run sd. It finds rises only."""
+
     name: ClassVar[str] = "spread"
     options: ClassVar[tuple[str, ...]] = ("smoothing",)
     purpose: ClassVar[str] = "for a rise in a variable's spread"
@@ -58,12 +76,12 @@ class Spread(Chart, frozen=True, kw_only=True, tag="spread"):
 
     smoothing: float
     variables: int
-    # Unless the rows are plainly normal: their tails, and each score's own mean and sd in Phase I.
-    tails: float | None
+    tails: float | None  # the Student-t degrees of freedom; None if the rows are plainly normal
+    # Each score's mean, sd and skewness, as (free,). They come from Phase I with `tails`, and otherwise from theory.
     centers: Floats
     scales: Floats
     skews: Floats
-    error: float  # Phase I's own, which shifts every score alike; as a share of the average's variance
+    error: float  # the variance of Phase I's error, which shifts every score alike, over that of the average
     doubt: float  # the relative variance of the scores' estimated sd
 
     @classmethod
@@ -73,17 +91,17 @@ class Spread(Chart, frozen=True, kw_only=True, tag="spread"):
         spare, freedom = max(baseline.freedom - baseline.free - 3, 1), max(baseline.group_size - 1, 1)
         inflation, found = np.diag(baseline.precision), tail_freedom(rows)
         # Tails too mild to fail a test of normality can still swamp a squared score.
-        tails = found if phase1.folds or (found < HEAVY_TAILS and len(rows.runs) >= 15) else None
+        tails = found if phase1.folds or (found < HEAVY_TAILS and len(rows.runs) >= _FEWEST_FOR_TAILS) else None
         # On normal rows a score is a·χ² − b·χ².
         centers, scales = np.zeros(baseline.free), np.ones(baseline.free)
         skews, doubt = (6 * inflation + 2) / (1 + inflation) ** 1.5 / np.sqrt(freedom), baseline.freedom / spare - 1
         if tails:
             scores = np.ma.masked_invalid(scale_scores(rows, tails)[rows.scorable])
-            centers, scales = scores.mean(axis=0).filled(0), scores.std(axis=0).filled(1).clip(0.1)
-            skews = np.maximum((((scores - centers) / scales) ** 3).mean(axis=0).filled(0), 0.5)
+            centers, scales = scores.mean(axis=0).filled(0), scores.std(axis=0).filled(1).clip(_LEAST_SCALE)
+            skews = np.maximum((((scores - centers) / scales) ** 3).mean(axis=0).filled(0), _LEAST_SKEW)
             # Fitted rows score lower than new ones will.
             centers += np.sqrt(freedom / (1 + inflation)) * min((baseline.free + 1) / baseline.freedom, 1)
-            doubt += (10 + 200 / tails) / len(scores)
+            doubt += (_DOUBT + _DOUBT_FROM_TAILS / tails) / len(scores)
         return cls(
             smoothing=weight,
             variables=baseline.free,
@@ -96,7 +114,7 @@ class Spread(Chart, frozen=True, kw_only=True, tag="spread"):
         )
 
     def _gamma_limit(self, alpha: float) -> float:
-        """A gamma with the first three moments of each score's average gives its tail."""
+        """Return the point where the averages' tails add up to alpha, taking each as a gamma with its 3 moments."""
         weight, error = self.smoothing, self.error
         third = self.skews * (weight**3 / (1 - (1 - weight) ** 3)) / (weight / (2 - weight)) ** 1.5
         third += (3 * error * np.sqrt(1 + error) + 2 * error**1.5) * np.sqrt(2 * self.doubt / (self.variables + 3))
@@ -105,17 +123,17 @@ class Spread(Chart, frozen=True, kw_only=True, tag="spread"):
         def excess(limit: float) -> float:
             return float(scipy.special.gammaincc(shape, shape + limit * np.sqrt(shape / variance)).sum() - alpha)
 
-        return float(scipy.optimize.brentq(excess, 0, 1e9)) if excess(0) > 0 else 0.1
+        return float(scipy.optimize.brentq(excess, 0, 1e9)) if excess(0) > 0 else _LOWEST_LIMIT
 
     def with_limit(self, limit: float, alpha: float, basis: str) -> Self:
-        """A short Phase I holds few excursions of its own, so the gamma tail is a floor."""
+        """Set the limit, but not below the gamma tail's, because a short Phase I holds few excursions."""
         if (floor := self._gamma_limit(alpha)) > limit:
             limit, basis = floor, "gamma tail of each score's average"
         return super().with_limit(limit, alpha, f"Smoothing {self.smoothing:g}; {basis}")
 
     def with_exact_limit(self, phase1: PhaseOne, alpha: float) -> Self | None:
         baseline = phase1.rows.baseline
-        usable = not baseline.shrunk and baseline.freedom >= baseline.free + 8
+        usable = not baseline.shrunk and baseline.freedom >= baseline.free + _SPARE_FREEDOM
         return self.with_limit(0, alpha, "") if usable else None
 
     @property
@@ -135,8 +153,7 @@ class Spread(Chart, frozen=True, kw_only=True, tag="spread"):
             * np.sqrt((2 - self.smoothing) / self.smoothing)
         )
         ceiling = CEILING * self.limit if self.basis else np.inf
-        # The floor keeps one wild row from hiding a rise in another variable for long.
-        parts = smooth(np.maximum(scores, -50), rows.runs, rows.scorable, self.smoothing, ceiling, memory)
+        parts = smooth(np.maximum(scores, _LOWEST_SCORE), rows.runs, rows.scorable, self.smoothing, ceiling, memory)
         return Reading(parts.max(axis=1), self.limits_for(rows), parts)
 
     def explain(self, rows: Rows, reading: Reading, picked: Ints, contributions: Contributions) -> None:

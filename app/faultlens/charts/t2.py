@@ -14,19 +14,27 @@ from faultlens.errors import BadInputError
 
 
 class HotellingT2(Chart, frozen=True, kw_only=True, tag="t2"):
-    """T² = n (x̄ − μ)ᵀ S⁻¹ (x̄ − μ), over the variables that a row or subgroup has."""
+    """T² = n (x̄ − μ)ᵀ S⁻¹ (x̄ − μ), over the variables that a row or subgroup has.
+
+    x̄ is the mean of a subgroup's n rows, or a single row with n = 1. μ and S are the baseline's mean and
+    covariance.
+    """
 
     name: ClassVar[str] = "t2"
     purpose: ClassVar[str] = "for a row or mean unlike Phase I"
     for_subgroups: ClassVar[bool] = True
 
-    ratios: Floats  # the limit's factor for each number of variables present
+    ratios: Floats  # (free + 1,): the limit's factor for each number of variables present
 
     @classmethod
     def prepare(cls, rows: Rows, phase1: PhaseOne) -> Self:
         return cls(ratios=chi2_ratios(rows.baseline.free, phase1.options.alpha))
 
     def with_exact_limit(self, phase1: PhaseOne, alpha: float) -> Self:
+        """Set the F limit (1 + n/N) · pν/(ν−p+1) · F(1−α; p, ν−p+1), for N rows and ν degrees of freedom.
+
+        That does not hold for a shrunk covariance, whose limit comes from the cube roots of held-out T².
+        """
         baseline, count = phase1.rows.baseline, len(phase1.rows.runs)
         free, size = baseline.free, baseline.group_size
         if phase1.shrunk_t2 is None:
@@ -45,6 +53,7 @@ class HotellingT2(Chart, frozen=True, kw_only=True, tag="t2"):
         return replace(self, ratios=limits / limits[-1]).with_limit(limits[-1], alpha, basis)
 
     def fitted_row_limits(self, phase1: PhaseOne) -> tuple[Floats, str] | None:
+        """Return the Beta limit for fitted rows, or for fitted subgroups the F limit with the factor 1 − n/N."""
         rows, alpha = phase1.rows, phase1.options.alpha
         baseline, count = rows.baseline, len(rows.runs)
         if baseline.shrunk:
@@ -70,5 +79,6 @@ class HotellingT2(Chart, frozen=True, kw_only=True, tag="t2"):
         values, present = baseline.t2(rows.deviations)
         limits = self.ratios[present] * (self.limit if rows.lone is None else self.limits_for(rows))
         if rows.subgroups is not None:
+            # The limit's factor 1 + n/N was set for the usual subgroup size.
             limits *= (baseline.rows + rows.subgroups.sizes) / (baseline.rows + baseline.group_size)
         return Reading(values, limits)

@@ -4,14 +4,14 @@ import numpy as np
 
 from faultlens.arrays import Ints
 
-FOLDS = 5
+FOLDS = 5  # each estimate still sees most of the rows, and each held-out stretch stays long
 
 
 def assign_folds(*keys: Ints, in_order: bool = False) -> Ints:
-    """Each fold takes one stretch of every group of rows with equal keys, such as a run or a label.
+    """Return each row's fold, giving each fold one stretch of every group of rows with equal keys.
 
-    Groups of fewer rows than folds are dealt round. With `in_order`, a group's earlier rows are
-    always in earlier folds.
+    Each key is (rows,), such as the run or the label. Groups with fewer rows than folds take the folds in turn.
+    With `in_order`, a group's earlier rows are always in earlier folds.
     """
     groups = np.unique(np.column_stack(keys), axis=0, return_inverse=True)[1] if keys[1:] else keys[0]
     order = np.argsort(groups, kind="stable")
