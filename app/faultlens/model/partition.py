@@ -12,7 +12,7 @@ from faultlens.arrays import Bools, Floats, require
 from faultlens.baseline.baseline import Baseline
 from faultlens.baseline.rows import Rows, Sample, make_rows
 from faultlens.charts.contributions import FlagRule, decompose
-from faultlens.charts.registry import NAMED_CHARTS, AnyChart
+from faultlens.charts.registry import AnyChart
 from faultlens.diagnosis.diagnoser import Evidence
 from faultlens.diagnosis.registry import AnyDiagnoser
 from faultlens.errors import Notice
@@ -70,7 +70,7 @@ class Partition(Struct, frozen=True, dict=True):
     @property
     def statistical_charts(self) -> list[AnyChart]:
         """Without the guards that join by themselves."""
-        return [chart for chart in self.charts if chart.alpha and chart.name in NAMED_CHARTS]
+        return [chart for chart in self.charts if chart.alpha and not chart.is_guard]
 
     @cached_property
     def needs_time_order(self) -> bool:
