@@ -1,4 +1,4 @@
-"""Lists, a page at a time."""
+"""Lists are read a page at a time, and each page gives the cursor of the next."""
 
 from collections.abc import Callable
 from typing import Annotated, Generic, TypeVar
@@ -30,5 +30,5 @@ class Page(Struct, Generic[_Item]):
 
 
 def page_of(items: list[_Item], limit: int, cursor_of: Callable[[_Item], object]) -> Page[_Item]:
-    """`items` holds one more than `limit` if there is another page."""
+    """Make a page of `items`, which holds one more than `limit` if there is another page."""
     return Page(items[:limit], str(cursor_of(items[limit - 1])) if len(items) > limit else None)

@@ -1,1 +1,1 @@
-"""HTTP: thin routes, errors, keys, logs and metrics."""
+"""The HTTP interface. `app.create_app` builds it, and `middleware` is where each request begins."""

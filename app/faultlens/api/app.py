@@ -1,17 +1,18 @@
-"""Putting the application together."""
+"""The FastAPI application, which `faultlens serve` runs and other programs can embed."""
 
-import gc
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache, partial
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi.staticfiles import StaticFiles
-from starlette.exceptions import HTTPException
+from starlette.routing import Route
 
-from faultlens.api.errors import answer_error
-from faultlens.api.front import Front
+from faultlens.api.auth import needs
+from faultlens.api.dependencies import authorized_caller
+from faultlens.api.errors import HANDLED_ERRORS, answer_error
+from faultlens.api.middleware import RequestMiddleware
 from faultlens.api.openapi import build_spec
 from faultlens.api.routes import admin, alarms, console, diagnosis, models, service, streams
 from faultlens.api.service import Service
@@ -24,14 +25,25 @@ or write them to a **stream** to keep their history and raise alarms.
 The table goes in the body, and the options in the query. Only `"status": "in_control"` means good."""
 
 
-@asynccontextmanager
-async def _lifespan(app: FastAPI) -> AsyncIterator[dict[str, Service]]:
-    shared = Service(Settings())
-    async with shared.running():
-        yield {"service": shared}
+def create_app(settings: Settings | None = None, *, migrate: bool = True) -> FastAPI:
+    """Build the application. It is guarded however it is run, and it serves only while its lifespan runs.
 
+    The lifespan reads the environment unless `settings` are given. It also creates the database or brings it up
+    to date, unless `migrate` is false. An application does not run the lifespan of one that it mounts, so pass it on:
 
-def create_app() -> FastAPI:
+        inner = create_app()
+        outer = FastAPI(lifespan=lambda _: inner.router.lifespan_context(inner))
+        outer.mount("/faultlens", inner)
+    """
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with Service(settings or Settings()).running(migrate) as app.state.service:
+            try:
+                yield
+            finally:
+                app.state.service = None
+
     app = FastAPI(
         title="faultlens",
         version=version("faultlens"),
@@ -39,30 +51,22 @@ def create_app() -> FastAPI:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        lifespan=_lifespan,
-        exception_handlers={HTTPException: answer_error},
+        lifespan=lifespan,
+        dependencies=[Depends(authorized_caller)],
+        exception_handlers=dict.fromkeys(HANDLED_ERRORS, answer_error),
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    # Not include_router, whose nested matching is paid for on every request.
-    for module in (
-        diagnosis,
-        models,
-        streams,
-        alarms,
-        admin,
-        service,
-        console,
-    ):
-        app.router.routes.extend(module.router.routes)
-    app.mount("/static/swagger", StaticFiles(packages=[("fastapi_swagger", "resources")]))
+    app.state.service = None
     app.openapi = cache(partial(build_spec, app))  # type: ignore[method-assign]
+    for module in (diagnosis, models, streams, alarms, admin, service, console):
+        app.include_router(module.router)
+
+    # Swagger UI's files and the OpenAPI document hold no plant data, and a browser cannot send a key for them.
+    app.mount("/static/swagger", needs(None)(StaticFiles(packages=[("fastapi_swagger", "resources")])))
+    for route in app.routes:
+        if isinstance(route, Route) and route.path == app.openapi_url:
+            needs(None)(route.endpoint)
+
+    # Middleware that is added later wraps this one, so it sees the refusals and the hot routes too.
+    app.add_middleware(RequestMiddleware, owner=app, hot_endpoints=(diagnosis.score, streams.write_observations))
     return app
-
-
-def create_worker() -> Front:
-    """What one worker serves. `faultlens serve` has already prepared the database."""
-    front = Front(create_app())
-    gc.freeze()  # a full collection would otherwise walk every library's objects, and stall requests for 0.1 s
-    gc.set_threshold(20_000)  # the requests of one turn of the loop are over before it is reached
-    gc.enable()
-    return front

@@ -1,83 +1,105 @@
-"""Request bodies in, and the format that the caller accepts out."""
+"""Bodies are received here, large ones into the spool, and answers are sent in the format that the caller accepts."""
 
 import asyncio
 import os
 import re
 import tempfile
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
 
+import msgspec
 from fastapi import HTTPException, Request, Response
-from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from faultlens.errors import BadInputError, TooLargeError
-from faultlens.options import explain_validation
 from faultlens.runtime.spool import SPOOL_FROM, Body, no_room
 from faultlens.tables.limits import check_bytes
 from faultlens.tables.write import WRITERS
 
 JSON = "application/json"
+HEADERS_KEY = "faultlens.headers"  # the middleware puts the headers in the scope as a dict, which is quick to search
 _CHUNK = 2**20
-_Fields = TypeVar("_Fields", bound=BaseModel)
+_CHUNKS_IN_A_WRITE = 16
 
 
-def header(request: Request, name: bytes) -> str:
-    return str(request.scope["header_values"].get(name, b"").decode("latin-1"))
+def _headers(request: Request) -> dict[bytes, bytes]:
+    headers: dict[bytes, bytes] = request.scope[HEADERS_KEY]
+    return headers
 
 
 def idempotency_key(request: Request) -> str:
-    """Empty if there is none."""
-    return header(request, b"idempotency-key").strip()
+    """Return the Idempotency-Key header, which is empty if there is none."""
+    return _headers(request).get(b"idempotency-key", b"").decode("latin-1").strip()
 
 
-async def _next_chunk(request: Request) -> tuple[bytes, bool]:
-    message = await request.receive()
+async def _next_chunk(receive: Receive) -> tuple[bytes, bool]:
+    message = await receive()
     if message["type"] == "http.disconnect":
         raise ClientDisconnect
     return message.get("body", b""), message.get("more_body", False)
 
 
-@asynccontextmanager
-async def received(request: Request) -> AsyncIterator[Body]:
-    check_bytes(int(header(request, b"content-length") or 0))
-    content_type, chunks, size, more = header(request, b"content-type"), [], 0, True
-    while more and size < _CHUNK:
-        chunk, more = await _next_chunk(request)
-        chunks.append(chunk)
-        size += len(chunk)
-    if size < SPOOL_FROM:
-        yield Body(b"".join(chunks), content_type)
-        return
-    with ExitStack() as cleaning:
+class Upload:
+    """`async with Upload(request) as body` receives the body. A large one goes to a file, which is removed on leaving.
+
+    It is no dependency, since a route first checks what it can without the body. It is a class because
+    `asynccontextmanager` would slow the hot routes.
+    """
+
+    _path: Path | None = None
+    _size = 0
+
+    def __init__(self, request: Request) -> None:
+        self._receive, self._headers = request.receive, _headers(request)
+
+    async def __aenter__(self) -> Body:
+        check_bytes(int(self._headers.get(b"content-length") or 0))
+        content_type, chunks, more = self._headers.get(b"content-type", b"").decode("latin-1"), [], True
+        while more and self._size < _CHUNK:
+            chunk, more = await _next_chunk(self._receive)
+            chunks.append(chunk)
+            self._size += len(chunk)
+        if self._size < SPOOL_FROM:
+            return Body(b"".join(chunks), content_type)
+        try:
+            return Body(await self._spool(chunks, more), content_type)
+        except BaseException:
+            await self.__aexit__()
+            raise
+
+    async def _spool(self, chunks: list[bytes], more: bool) -> Path:
         try:
             handle, name = tempfile.mkstemp(prefix="faultlens-")
-            cleaning.callback(lambda: _remove(Path(name), size))
+            self._path = Path(name)
             with os.fdopen(handle, "wb") as file:
                 file.writelines(chunks)
                 while more:
                     chunks.clear()
-                    while more and len(chunks) < 16:
-                        chunk, more = await _next_chunk(request)
+                    while more and len(chunks) < _CHUNKS_IN_A_WRITE:
+                        chunk, more = await _next_chunk(self._receive)
                         chunks.append(chunk)
-                        check_bytes(size := size + len(chunk))
+                        self._size += len(chunk)
+                        check_bytes(self._size)
                     await asyncio.to_thread(file.writelines, chunks)
         except OSError as error:
             raise no_room(error) from None
-        yield Body(Path(name), content_type)
+        return self._path
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._path:
+            _remove(self._path, self._size)
 
 
 def _remove(path: Path, size: int) -> None:
-    """Freeing a large file's pages takes long enough to be felt by other requests."""
-    path.unlink() if size < 4 * _CHUNK else asyncio.get_running_loop().run_in_executor(None, path.unlink)
+    """A large file is removed in a thread, since freeing its pages takes long enough to be felt by other requests."""
+    if size < 4 * _CHUNK:
+        path.unlink()
+    else:
+        asyncio.get_running_loop().run_in_executor(None, path.unlink)
 
 
 class _SpooledResponse(Response):
-    """Ends with its last byte. A response that ends later can collide with the caller's next request."""
+    """This response ends with its last byte. One that ends later can collide with the caller's next request."""
 
     def __init__(self, path: Path, media_type: str, headers: dict[str, str]) -> None:
         self._path, self._size = path, path.stat().st_size
@@ -101,15 +123,19 @@ def respond(answer: bytes | Path, media_type: str, headers: dict[str, str] | Non
     return _SpooledResponse(answer, media_type, headers or {})
 
 
+def as_json(answer: object) -> Response:
+    return Response(msgspec.json.encode(answer), media_type=JSON)
+
+
 def answer_format(request: Request) -> str:
-    return _most_wanted(header(request, b"accept"))
+    """Return the media type that the caller wants most of those on offer. It is JSON if the caller does not mind."""
+    return _most_wanted(_headers(request).get(b"accept", b""))
 
 
 @lru_cache(maxsize=64)
-def _most_wanted(accept: str) -> str:
-    """The most wanted of the formats on offer; JSON if the caller has no preference."""
+def _most_wanted(accept: bytes) -> str:
     wanted = []
-    for entry in accept.lower().split(","):
+    for entry in accept.decode("latin-1").lower().split(","):
         media_type, _, parameters = entry.partition(";")
         stated = re.search(r"q=([01]?\.\d+|[01])", parameters)
         wanted.append((-float(stated[1]) if stated else -1, "*" in media_type, media_type.strip()))
@@ -121,13 +147,3 @@ def _most_wanted(accept: str) -> str:
     raise HTTPException(
         406, f"No format in the Accept header is on offer. Ask for one of: {', '.join([JSON, *WRITERS])}."
     )
-
-
-async def json_body(request: Request, kind: type[_Fields]) -> _Fields:
-    async with received(request) as body:
-        if not isinstance(body.content, bytes):
-            raise TooLargeError("The body is far too large for this route. Send the small JSON object it documents.")
-        try:
-            return kind.model_validate_json(body.content or b"{}")
-        except ValidationError as error:
-            raise BadInputError(f"In the JSON body, {explain_validation(error.errors())}") from None

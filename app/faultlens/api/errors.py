@@ -1,4 +1,4 @@
-"""Every error as RFC 9457 problem+json."""
+"""Every error is answered as RFC 9457 problem+json."""
 
 import logging
 from collections.abc import Mapping
@@ -6,13 +6,18 @@ from http import HTTPStatus
 
 import msgspec
 from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import iter_route_contexts
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.routing import Match
 
 from faultlens import errors
+from faultlens.options import explain_validation
 
 PROBLEM_TYPE = "application/problem+json"
+# Starlette keeps the handler of Exception for its outermost layer, so the expected errors are named as well.
+HANDLED_ERRORS = (errors.FaultlensError, HTTPException, RequestValidationError, ClientDisconnect, Exception)
 _STATUSES = {
     errors.BadInputError: 422,
     errors.TooLargeError: 413,
@@ -43,14 +48,24 @@ async def answer_error(request: Request, error: Exception) -> Response:
         return problem(status, str(error), {"Retry-After": "1"} if status == 503 else None)
     if isinstance(error, ClientDisconnect):
         return problem(400, "The connection closed before the whole body arrived.")
+    if isinstance(error, RequestValidationError):
+        return problem(422, explain_validation(error.errors()))
     if not isinstance(error, HTTPException):
         logging.getLogger("faultlens").error("Failed on %r", request.scope["path"], exc_info=error)
         return problem(500, "faultlens failed on this request. Its log has the cause; please report it.")
     place = errors.quote(request.scope["path"])
-    if error.status_code == 404:
+    # The router gives no detail but the status's phrase, whereas a route that explains itself keeps its words.
+    if error.detail == HTTPStatus.NOT_FOUND.phrase:
         return problem(404, f"There is no route {place}. /docs lists the routes.")
-    if error.status_code == 405:
-        routes = [route for route in request.app.routes if route.matches(request.scope)[0] == Match.PARTIAL]
-        allowed = ", ".join(sorted({method for route in routes for method in route.methods}))
+    if error.detail == HTTPStatus.METHOD_NOT_ALLOWED.phrase:
+        allowed = _allowed_methods(request)
         return problem(405, f"{place} does not take {request.method}. Use {allowed}.", {"Allow": allowed})
-    return problem(error.status_code, error.detail, error.headers)
+    return problem(error.status_code, str(error.detail), error.headers)
+
+
+def _allowed_methods(request: Request) -> str:
+    """List the methods of every route at this path, where the router would give only those of the first."""
+    routes = iter_route_contexts(request.app.routes)
+    at_path = [route for route in routes if route.matches(request.scope)[0] == Match.PARTIAL]
+    methods = {method for route in at_path for method in route.methods or ()}
+    return ", ".join(sorted(methods)) or "GET, HEAD"  # a file under a mount matches no route

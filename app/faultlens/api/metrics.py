@@ -1,5 +1,6 @@
-"""Prometheus metrics. Workers share their counts through files, and states come from the database."""
+"""These are the Prometheus metrics. Workers share their counts through files, and states come from the database."""
 
+import os
 from collections.abc import Iterator, Mapping
 from functools import cache, lru_cache
 
@@ -44,7 +45,7 @@ def count_verdicts(model: str, counts: Mapping[Status, int]) -> None:
         _verdicts_of(model, status).inc(count)
 
 
-class _Stored(Collector):
+class _DatabaseCollector(Collector):
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
 
@@ -75,7 +76,12 @@ class _Stored(Collector):
 
 
 def exposition(storage: Storage) -> bytes:
+    """Return the text that Prometheus scrapes. Without a folder for the workers' files, it counts this process."""
     registry = CollectorRegistry()
-    MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
-    registry.register(_Stored(storage))
+    if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+        MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+    else:
+        for metric in (_REQUESTS, _SECONDS, _VERDICTS):
+            registry.register(metric)
+    registry.register(_DatabaseCollector(storage))
     return generate_latest(registry)

@@ -1,19 +1,34 @@
-"""The OpenAPI document: FastAPI describes the options, and msgspec the answers."""
+"""In the OpenAPI document, FastAPI describes the routes and their options, and msgspec the answers."""
 
 import json
 from collections.abc import Iterable
-from typing import Any
+from functools import cache
+from typing import Annotated, Any
 
 import msgspec
-from fastapi import FastAPI
+from fastapi import FastAPI, Query
 from fastapi.openapi.utils import get_openapi
+from fastapi.routing import APIRoute, iter_route_contexts
 from pydantic import BaseModel
 
+from faultlens import demo
+from faultlens.api.auth import role_of
 from faultlens.api.bodies import JSON
+from faultlens.api.dependencies import FromQuery, options_type
 from faultlens.api.errors import PROBLEM_TYPE, Problem
-from faultlens.api.routing import DirectRoute
+from faultlens.options import Options
+
+# Swagger UI offers these bodies. They suit the demo model, or an empty service if they are tried from the top down.
+_HEADER, *_NORMAL = demo.NORMAL.read_text().splitlines()
+_LABELLED_HEADER, *_FAULTS = demo.SIMULATED_FAULTS.read_text().splitlines()
+NORMAL_ROWS = [_HEADER, *_NORMAL]
+FAULT_ROWS = [_LABELLED_HEADER, *(line for line in _FAULTS if "+" not in line)]
+NEW_ROWS = [_HEADER, ",".join(map(json.dumps, demo.FAULT_ROW.values()))]
+TEST_ROWS = [_LABELLED_HEADER, *(f"{line},normal" for line in _NORMAL[:3]), *_FAULTS[-50::10]]
+CHANGING_ROWS = [_HEADER, *_NORMAL[:12], *(line.rpartition(",")[0] for line in _FAULTS[:5])]
 
 _REFERENCE = "#/components/schemas/{name}"
+_PLACES = ("path", "query", "header", "cookie")  # parameters are listed in this order
 _FILE = {"type": "string", "format": "binary"}
 _UPLOAD = {"schema": {"type": "object", "properties": {"file": _FILE}, "required": ["file"]}}
 _ROW = {"type": "object", "additionalProperties": {"type": ["number", "string", "boolean", "null"]}}
@@ -58,6 +73,7 @@ def _schema(kind: object) -> dict[str, Any]:
 
 
 def answers(kind: object, status: int = 200, files: Iterable[str] = ()) -> dict[int | str, dict[str, Any]]:
+    """Describe a route's answers: JSON of this type, files of these media types, and problems."""
     content = {JSON: {"schema": _schema(kind)}} if kind else {}
     content |= {media_type: {"schema": _FILE} for media_type in files}
     problems = {"content": {PROBLEM_TYPE: {"schema": _schema(Problem)}}}
@@ -76,7 +92,7 @@ def _takes(content: dict[str, Any], description: str = "", required: bool = True
 
 
 def takes_table(lines: list[str], required: bool = True) -> dict[str, Any]:
-    """`lines` is the example, as plain CSV."""
+    """Describe a body that is a table. `lines` is its example, as plain CSV."""
     header, *rows = (line.split(",") for line in lines)
     cells = [[json.loads(cell) if cell[0].isdigit() else cell for cell in row] for row in rows]
     example = {"observations": [dict(zip(header, row, strict=True)) for row in cells]}
@@ -101,6 +117,24 @@ def takes_json(example: BaseModel, required: bool = True) -> dict[str, Any]:
     return _takes({JSON: {"schema": example.model_json_schema(), "example": shown}}, required=required)
 
 
+@cache
+def _query_parameters(kind: type[Options]) -> list[dict[str, Any]]:
+    """Have FastAPI describe the options as it would for a route that read them with `Query`."""
+
+    def endpoint(options: Annotated[kind, Query()]) -> None: ...  # type: ignore[valid-type]
+
+    spec = get_openapi(title=kind.__name__, version="1", routes=[APIRoute("/", endpoint)])
+    parameters: list[dict[str, Any]] = spec["paths"]["/"]["get"].get("parameters", [])
+    return parameters
+
+
+def _add_options(operation: dict[str, Any], kind: type[Options]) -> None:
+    if parameters := [*operation.get("parameters", ()), *_query_parameters(kind)]:
+        operation["parameters"] = sorted(parameters, key=lambda parameter: _PLACES.index(parameter["in"]))
+    for parameter in parameters:
+        _tidy_option(parameter["schema"])
+
+
 def _tidy_option(schema: dict[str, Any]) -> None:
     """A query string has no null. Swagger UI would also send an empty default as a value."""
     choices = [choice for choice in schema.pop("anyOf", ()) if choice != {"type": "null"}]
@@ -112,21 +146,22 @@ def _tidy_option(schema: dict[str, Any]) -> None:
 
 
 def build_spec(app: FastAPI) -> dict[str, Any]:
+    """Return FastAPI's document, with each route's options and role, and the schemas of the answers."""
     spec = get_openapi(title=app.title, version=app.version, description=app.description, routes=app.routes)
-    for route in app.routes:
-        if not (isinstance(route, DirectRoute) and route.include_in_schema and route.methods):
+    for route in iter_route_contexts(app.routes):
+        if not (isinstance(route.original_route, APIRoute) and route.include_in_schema):
             continue
-        operation = spec["paths"][route.path][min(route.methods).lower()]
-        for parameter in operation.get("parameters", ()):
-            _tidy_option(parameter["schema"])
-        if route.role:
-            operation["security"] = [{"bearer": []}, {"apiKey": []}, {}]
-            operation["description"] += f"\n\nRole: `{route.role}`."
-    spec["components"] = {
-        "schemas": dict(sorted(_components.items())),
-        "securitySchemes": {
-            "bearer": {"type": "http", "scheme": "bearer"},
-            "apiKey": {"type": "apiKey", "in": "header", "name": "X-API-Key"},
-        },
+        for method in route.methods or ():
+            operation = spec["paths"][route.path_format][method.lower()]
+            if FromQuery in route.dependencies:
+                _add_options(operation, options_type(route.original_route.endpoint))
+            if role := role_of(route.endpoint):
+                operation["security"] = [{"bearer": []}, {"apiKey": []}, {}]
+                operation["description"] = f"{operation.get('description', '')}\n\nRole: `{role}`.".lstrip()
+    components = spec.setdefault("components", {})
+    components["schemas"] = dict(sorted((components.get("schemas", {}) | _components).items()))
+    components["securitySchemes"] = components.get("securitySchemes", {}) | {
+        "bearer": {"type": "http", "scheme": "bearer"},
+        "apiKey": {"type": "apiKey", "in": "header", "name": "X-API-Key"},
     }
     return spec

@@ -1,4 +1,4 @@
-"""Listening for requests."""
+"""`faultlens serve` binds its socket here, and runs the application under uvicorn."""
 
 import gc
 import os
@@ -8,6 +8,7 @@ import sys
 import tempfile
 
 import uvicorn
+from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from faultlens.api import logs
@@ -27,9 +28,29 @@ def bind(host: str, port: int) -> socket.socket:
     return listener
 
 
+class _Config(uvicorn.Config):
+    def configure_logging(self) -> None:
+        """uvicorn calls this in the main process and in each worker, before it takes over their signals."""
+        super().configure_logging()
+        # Once stopped, it raises the signal again. The default action would skip the clean-up and the log's flush.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+
+
+def create_worker() -> ASGIApp:
+    """Build the application in a worker, and tune the garbage collector of a process that is ours alone."""
+    # prometheus_client looks for the workers' folder when it is imported, which must be after `run` has made it.
+    from faultlens.api.app import create_app
+
+    app = create_app(migrate=False)  # the command has done so, once for all the workers
+    gc.freeze()  # a full collection would otherwise walk every library's objects, and stall requests for 0.1 s
+    gc.set_threshold(20_000)  # the requests of one turn of the loop are over before it is reached
+    gc.enable()
+    return app
+
+
 def run(listener: socket.socket, settings: Settings) -> None:
-    config = uvicorn.Config(
-        "faultlens.api.app:create_worker",
+    config = _Config(
+        f"{__name__}:create_worker",
         factory=True,
         workers=settings.workers,
         http="zttp",  # httptools drops the body of a request that offers an HTTP/2 upgrade
@@ -43,8 +64,6 @@ def run(listener: socket.socket, settings: Settings) -> None:
         timeout_graceful_shutdown=GRACE_SECONDS,
         timeout_worker_healthcheck=60,
     )
-    # uvicorn raises the signal again when it has stopped, and the default action would skip the cleaning up.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     # The counts are memory-mapped, and touching a mapped file on a full disk kills the process.
     in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
     with tempfile.TemporaryDirectory(prefix="faultlens-metrics-", dir=in_memory) as folder:

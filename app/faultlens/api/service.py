@@ -1,14 +1,14 @@
-"""What one serving process holds: the database, two pools, and short-lived copies of what is stored."""
+"""One serving process holds the database, two pools, and short-lived copies of the keys and active versions."""
 
 import asyncio
 import logging
-import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from fastapi import Request
+import joblib
 
 from faultlens.alarms.delivery import WebhookSender
 from faultlens.api.auth import Keyring, keyring_of
@@ -23,12 +23,15 @@ from faultlens.storage import Storage
 from faultlens.store.keys import stored_keys
 from faultlens.streams.streams import expire_some
 
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 _EXPIRY_SECONDS = 10
 _PRELOADED_MODELS = 20
+_MIN_POOL_SIZE, _MAX_POOL_SIZE = 2, 8  # one long job must not block a pool, and each process costs memory
 
 
 async def _every(seconds: float, work: Callable[[], Awaitable[Any]]) -> None:
-    """Work that returns True has more to do, and goes on after a breath."""
+    """Repeat the work for ever. Work that returns True has more to do, and goes on after a short pause."""
     more = False
     while True:
         await asyncio.sleep(0.05 if more else seconds)
@@ -46,34 +49,50 @@ class Service:
         self.settings = settings
         self.storage = Storage(settings.url)
         self.keyring: Keyring = {}
-        # Two pools, so that a batch never queues behind a long fit.
-        size = min(max(2, (os.cpu_count() or 1) // settings.workers), 8)
-        self.learning, self.batches = Pool(size), Pool(size)
+        # There are two pools, so that a batch never queues behind a long fit.
+        size = min(max(_MIN_POOL_SIZE, joblib.cpu_count() // settings.workers), _MAX_POOL_SIZE)
+        self.fit_pool, self.batch_pool = Pool(size), Pool(size)
         self.micro_batcher, self.group_commit = MicroBatcher(), GroupCommit(self.storage)
         self._versions: dict[str, tuple[int | None, int]] = {}
         self._read_at = self._changed_at = -FRESH_SECONDS
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        await self._refresh()
-        sender = WebhookSender(self.storage)
-        chores = [
-            asyncio.create_task(self._preload()),
-            asyncio.create_task(_every(FRESH_SECONDS / 2, self._refresh)),
-            asyncio.create_task(_every(FRESH_SECONDS / 2, sender.look)),
-            asyncio.create_task(_every(_EXPIRY_SECONDS, lambda: asyncio.to_thread(expire_some, self.storage))),
-        ]
+    async def running(self, migrate: bool) -> AsyncIterator[Self]:
+        """Read the keys and start the background tasks. Everything is closed on leaving, or if the start fails."""
+        sender, tasks = WebhookSender(self.storage), []
         try:
-            yield
+            if migrate:
+                await asyncio.to_thread(self._migrate)
+            await self._refresh()
+            tasks = [
+                asyncio.create_task(self._preload()),
+                asyncio.create_task(_every(FRESH_SECONDS / 2, self._refresh)),
+                asyncio.create_task(_every(FRESH_SECONDS / 2, sender.look)),
+                asyncio.create_task(_every(_EXPIRY_SECONDS, lambda: self.in_thread(expire_some))),
+            ]
+            yield self
         finally:
-            for chore in chores:
-                chore.cancel()
+            for task in tasks:
+                task.cancel()
             await sender.close()
-            for part in (self.group_commit, self.learning, self.batches, self.storage):
+            for part in (self.group_commit, self.fit_pool, self.batch_pool, self.storage):
                 part.close()
 
+    def _migrate(self) -> None:
+        """Create the database or bring it up to date. It holds a plant's process data, so only its owner may read it.
+
+        The umask is left to the program that embeds the application. SQLite gives its journal the database's mode.
+        """
+        database = self.storage.database
+        if not self.settings.database_url:
+            self.settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if database.is_sqlite:
+            with suppress(FileExistsError):
+                Path(str(database.engine.url.database)).touch(mode=0o600, exist_ok=False)
+        database.migrate()
+
     async def _preload(self) -> None:
-        """So that the first caller after a restart need not wait for the kernels."""
+        """Load the active models, so that the first caller after a restart need not wait for the kernels."""
         for name, (active, _) in list(self._versions.items())[:_PRELOADED_MODELS]:
             with suppress(FaultlensError):
                 await self.model(await self.target(name, active))
@@ -86,6 +105,7 @@ class Service:
         self.keyring, self._versions, self._read_at = keyring_of(keys, self.settings.key), versions, began
 
     async def target(self, name: str, version: int | None) -> Target:
+        """Find the version that a request means. The database is asked only if the copy cannot say."""
         active, last = self._versions.get(name, (None, 0))
         number, is_fresh = version or active, self._changed_at < self._read_at > time.monotonic() - FRESH_SECONDS
         if not (is_fresh and number and number <= last):
@@ -97,17 +117,16 @@ class Service:
         return cache.get(name, version) or await asyncio.to_thread(cache.load, name, version)
 
     async def changed(self) -> None:
-        """Call before answering a change to a model, so that the caller's next request sees it on any worker."""
+        """Wait until every worker sees a change to a model, so that the caller's next request does too."""
         self._changed_at = time.monotonic()
         if self.settings.workers > 1 or self.settings.database_url:
             await asyncio.sleep(FRESH_SECONDS)
 
-
-def service_of(request: Request) -> Service:
-    service: Service = request.scope["state"]["service"]
-    return service
-
-
-async def stored(request: Request, work: Callable[..., Any], *arguments: object) -> Any:
-    """`work(storage, *arguments)`, in a thread."""
-    return await asyncio.to_thread(work, service_of(request).storage, *arguments)
+    async def in_thread(
+        self,
+        work: Callable[Concatenate[Storage, _Arguments], _Result],
+        *arguments: _Arguments.args,
+        **named: _Arguments.kwargs,
+    ) -> _Result:
+        """Call `work` with the storage as its first argument, away from the event loop."""
+        return await asyncio.to_thread(work, self.storage, *arguments, **named)

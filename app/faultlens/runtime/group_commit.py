@@ -7,7 +7,7 @@ from faultlens.errors import FaultlensError
 from faultlens.storage import Storage
 from faultlens.streams.writing import Outcome, Write, write_all
 
-_MOST_IN_A_COMMIT = 64
+_MAX_WRITES_IN_A_COMMIT = 64
 _LANES = 3
 _Waiting = list[tuple[Write, asyncio.Future[Outcome]]]
 
@@ -19,24 +19,25 @@ class GroupCommit:
         self._tasks: set[asyncio.Task[None]] = set()
         # SQLite has one writer at a time anyway. In PostgreSQL a stream that is locked delays only its own lane.
         self._lanes = 1 if storage.database.is_sqlite else _LANES
-        # Threads of its own, so that writes waiting for a lock never hold up reads.
+        # The lanes have their own threads, so that writes waiting for a lock never hold up reads.
         self._threads = ThreadPoolExecutor(self._lanes)
 
     async def write(self, write: Write) -> Outcome:
-        queue = hash(write.stream) % self._lanes
-        if queue not in self._queues:
-            self._queues[queue] = []
-            self._tasks.add(task := asyncio.create_task(self._drain(queue)))
+        """Return once the write is on disk. A stream always uses the same lane, so its writes stay in order."""
+        lane = hash(write.stream) % self._lanes
+        if lane not in self._queues:
+            self._queues[lane] = []
+            self._tasks.add(task := asyncio.create_task(self._drain(lane)))
             task.add_done_callback(self._tasks.discard)
         future: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
-        self._queues[queue].append((write, future))
+        self._queues[lane].append((write, future))
         return await future
 
-    async def _drain(self, queue: int) -> None:
-        while waiting := self._queues[queue][:_MOST_IN_A_COMMIT]:
-            del self._queues[queue][:_MOST_IN_A_COMMIT]
+    async def _drain(self, lane: int) -> None:
+        while waiting := self._queues[lane][:_MAX_WRITES_IN_A_COMMIT]:
+            del self._queues[lane][:_MAX_WRITES_IN_A_COMMIT]
             await self._commit(waiting)
-        del self._queues[queue]
+        del self._queues[lane]
 
     async def _commit(self, waiting: _Waiting) -> None:
         writes, outcomes = [write for write, _ in waiting], list[Outcome | Exception]()

@@ -1,4 +1,4 @@
-"""Low-priority processes for long work, so that single rows keep flowing."""
+"""Long work runs in processes of low priority, so that single rows keep flowing."""
 
 import asyncio
 import gc
@@ -41,6 +41,7 @@ def _start_worker() -> None:
 
 
 def new_executor() -> ProcessPoolExecutor:
+    """Make an executor of one process, which starts with its first job and ends with this process at the latest."""
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_worker)
@@ -50,13 +51,13 @@ class Pool:
     """Each process has an executor of its own, so one that runs out of memory fails only its own request."""
 
     def __init__(self, size: int) -> None:
-        self._turns = asyncio.Semaphore(size)  # first come, first served
+        self._slots = asyncio.Semaphore(size)  # first come, first served
         self._idle: list[ProcessPoolExecutor] = []  # the one used last is used next, as it has the models loaded
 
     async def run(
         self, job: Callable[_Arguments, _Result], *arguments: _Arguments.args, **named: _Arguments.kwargs
     ) -> _Result:
-        async with self._turns:
+        async with self._slots:
             executor = self._idle.pop() if self._idle else new_executor()
             try:
                 try:

@@ -1,4 +1,4 @@
-"""Bodies and answers on their way to and from a pool process. A pipe is slow, so all but small ones go as files."""
+"""The spool carries bodies and answers to and from a pool process. A pipe is slow, so large ones go as files."""
 
 import os
 import tempfile
@@ -14,10 +14,12 @@ from faultlens.tables.read import is_plain_text, read_table
 from faultlens.tables.table import Table
 
 SMALL_BODY = 32 * 1024  # scored in a few milliseconds, so it may stay in the serving process
-SPOOL_FROM = 128 * 1024
+SPOOL_FROM = 128 * 1024  # a body or an answer of this many bytes goes to a file
 
 
 class Body(NamedTuple):
+    """A request's body is held in memory, or in a file of the spool."""
+
     content: bytes | Path
     content_type: str
 
@@ -26,7 +28,7 @@ class Body(NamedTuple):
 
     @property
     def is_small(self) -> bool:
-        """Whether the serving process may do the work itself."""
+        """A small body in plain text is quick enough for the serving process to work on."""
         content = self.content
         return isinstance(content, bytes) and len(content) <= SMALL_BODY and is_plain_text(content, self.content_type)
 
@@ -43,6 +45,7 @@ def no_room(error: OSError) -> UnavailableError:
 
 
 def spooled(pieces: Iterable[bytes | memoryview]) -> bytes | Path:
+    """Join the pieces of a small answer, or write those of a large one to a file, which the receiver removes."""
     remaining, first, size = iter(pieces), [], 0
     for piece in remaining:
         first.append(piece)

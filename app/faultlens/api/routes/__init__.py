@@ -1,1 +1,1 @@
-"""The routes, one file for each group in the OpenAPI document."""
+"""Each group of routes in the OpenAPI document has a file."""

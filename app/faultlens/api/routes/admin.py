@@ -1,18 +1,17 @@
-"""Webhooks and the audit list. Both are for admins."""
+"""Webhooks and the audit list are for admins, so these routes state no role."""
 
 from typing import Annotated
 
-from fastapi import Query, Request, Response
+from fastapi import Response
 from pydantic import Field, HttpUrl
 
 from faultlens.alarms import webhooks
 from faultlens.alarms.options import WebhookSettings
 from faultlens.alarms.webhooks import Webhook
-from faultlens.api.bodies import json_body
+from faultlens.api.bodies import as_json
+from faultlens.api.dependencies import CurrentCaller, FromQuery, RunningService, from_json, name_like, new_router
 from faultlens.api.openapi import answers, takes_json
-from faultlens.api.routing import as_json, caller_of, name_like, new_router
-from faultlens.api.service import stored
-from faultlens.options import Name, Options
+from faultlens.options import Name
 from faultlens.paging import NumberedPageOptions, Page, PageOptions, page_of
 from faultlens.storage import Storage
 from faultlens.store import audit
@@ -28,38 +27,42 @@ class AuditOptions(NumberedPageOptions):
 
 
 @router.put("/webhooks/{name}", responses=answers(Webhook), openapi_extra=takes_json(_EXAMPLE))
-async def put_webhook(request: Request, options: Annotated[Options, Query()], name: WebhookName) -> Response:
+async def put_webhook(
+    service: RunningService,
+    caller: CurrentCaller,
+    name: WebhookName,
+    settings: Annotated[WebhookSettings, from_json(WebhookSettings)],
+) -> Response:
     """Send alarm changes to an address, signed as Standard Webhooks. The answer holds the secret."""
-    settings = await json_body(request, WebhookSettings)
-    return as_json(await stored(request, webhooks.put_webhook, name, settings, caller_of(request).name))
+    return as_json(await service.in_thread(webhooks.put_webhook, name, settings, caller.name))
 
 
 @router.get("/webhooks", responses=answers(Page[Webhook]))
-async def list_webhooks(request: Request, options: Annotated[PageOptions, Query()]) -> Response:
+async def list_webhooks(service: RunningService, options: Annotated[PageOptions, FromQuery]) -> Response:
     """By name."""
-    found = await stored(request, webhooks.list_webhooks, options.cursor or "", options.limit + 1)
+    found = await service.in_thread(webhooks.list_webhooks, options.cursor or "", options.limit + 1)
     return as_json(page_of(found, options.limit, lambda webhook: webhook.name))
 
 
 @router.get("/webhooks/{name}", responses=answers(Webhook))
-async def read_webhook(request: Request, options: Annotated[Options, Query()], name: WebhookName) -> Response:
+async def read_webhook(service: RunningService, name: WebhookName) -> Response:
     """How many messages wait, and why."""
-    return as_json(await stored(request, webhooks.read_webhook, name))
+    return as_json(await service.in_thread(webhooks.read_webhook, name))
 
 
 @router.delete("/webhooks/{name}", status_code=204, responses=answers(None, 204))
-async def delete_webhook(request: Request, options: Annotated[Options, Query()], name: WebhookName) -> Response:
+async def delete_webhook(service: RunningService, caller: CurrentCaller, name: WebhookName) -> Response:
     """Stop sending, and drop the messages that wait."""
-    await stored(request, webhooks.delete_webhook, name, caller_of(request).name)
+    await service.in_thread(webhooks.delete_webhook, name, caller.name)
     return Response(status_code=204)
 
 
 @router.get("/audit", responses=answers(Page[AuditEntry]))
-async def list_audit(request: Request, options: Annotated[AuditOptions, Query()]) -> Response:
+async def list_audit(service: RunningService, options: Annotated[AuditOptions, FromQuery]) -> Response:
     """Who changed a model, stream, key, webhook or alarm; newest first."""
 
     def read(storage: Storage) -> list[AuditEntry]:
         with storage.transaction() as connection:
             return audit.newest(connection, options.number, options.limit + 1, options.subject)
 
-    return as_json(page_of(await stored(request, read), options.limit, lambda entry: entry.id))
+    return as_json(page_of(await service.in_thread(read), options.limit, lambda entry: entry.id))

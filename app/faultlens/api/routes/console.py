@@ -1,20 +1,19 @@
-"""The console's page, and the files that it loads."""
+"""These routes serve the console's page and the files that it loads."""
 
 import hashlib
 import os
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated
 
-from fastapi import Query, Request, Response
+from fastapi import Response
 from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import Scope
 
-from faultlens.api.routing import needs, new_router
-from faultlens.options import Options
+from faultlens.api.auth import needs
+from faultlens.api.dependencies import new_router
 
 # Trusted Types make the browser refuse innerHTML and its like, so plant data cannot become markup.
 _POLICY = (
@@ -31,8 +30,9 @@ _HEADERS = {
 _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 
+@needs(None)  # they hold no plant data, and a browser cannot send a key for them
 class _Assets(StaticFiles):
-    """Tagged by content, since file times may differ between replicas and agree between releases."""
+    """Files are tagged by their content, since file times may differ between replicas and agree between releases."""
 
     def file_response(
         self, full_path: str | os.PathLike[str], stat_result: os.stat_result, scope: Scope, status_code: int = 200
@@ -54,5 +54,5 @@ router.mount("/static/uplot", _Assets(packages=[("uplot", "static")]))
 
 @router.get("/", include_in_schema=False)
 @needs(None)
-async def console(request: Request, options: Annotated[Options, Query()]) -> Response:
+async def console() -> Response:
     return HTMLResponse((files("faultlens.console") / "index.html").read_bytes(), headers=_HEADERS)

@@ -1,18 +1,17 @@
-"""Streams: a machine's feed, scored and stored."""
+"""A stream is a machine's feed, whose rows are scored and stored."""
 
 import asyncio
 from typing import Annotated
 
-from fastapi import Query, Request, Response
+from fastapi import Request, Response
 from pydantic import Field
 
 from faultlens import demo
-from faultlens.api import examples, metrics
-from faultlens.api.bodies import answer_format, idempotency_key, json_body, received, respond
-from faultlens.api.openapi import IDEMPOTENT, answers, takes_json, takes_table
-from faultlens.api.routing import as_json, caller_of, name_like, needs, new_router
-from faultlens.api.service import service_of, stored
-from faultlens.options import Options
+from faultlens.api import metrics
+from faultlens.api.auth import needs
+from faultlens.api.bodies import Upload, answer_format, as_json, idempotency_key, respond
+from faultlens.api.dependencies import CurrentCaller, FromQuery, RunningService, from_json, name_like, new_router
+from faultlens.api.openapi import IDEMPOTENT, NEW_ROWS, answers, takes_json, takes_table
 from faultlens.paging import Page, PageOptions, page_of
 from faultlens.runtime import stream_jobs
 from faultlens.streams import streams
@@ -24,7 +23,7 @@ from faultlens.tables.write import WRITERS
 
 router = new_router("Streams")
 StreamName = Annotated[str, name_like("line-1")]
-_SMALL_PAGE = 1000
+_SMALL_PAGE = 1000  # a longer page is written in a pool process
 
 
 class StreamListOptions(PageOptions):
@@ -33,30 +32,37 @@ class StreamListOptions(PageOptions):
 
 @router.put("/streams/{name}", responses=answers(Stream), openapi_extra=takes_json(StreamSettings(model=demo.NAME)))
 @needs("operate")
-async def put_stream(request: Request, options: Annotated[Options, Query()], name: StreamName) -> Response:
+async def put_stream(
+    service: RunningService,
+    caller: CurrentCaller,
+    name: StreamName,
+    settings: Annotated[StreamSettings, from_json(StreamSettings)],
+) -> Response:
     """Create a stream, change it, or restore an archived one. It follows its model's active version."""
-    settings, caller = await json_body(request, StreamSettings), caller_of(request)
-    return as_json(await stored(request, streams.put_stream, name, settings, caller.name, caller.role == "admin"))
+    return as_json(await service.in_thread(streams.put_stream, name, settings, caller.name, caller.role == "admin"))
 
 
+# This is a hot route. The middleware calls it with these four arguments, and solves no dependency for it.
 @router.post(
     "/streams/{name}/observations",
     responses=answers(Written, files=WRITERS),
-    openapi_extra=takes_table(examples.NEW_ROWS, required=False) | IDEMPOTENT,
+    openapi_extra=takes_table(NEW_ROWS, required=False) | IDEMPOTENT,
 )
 @needs("operate")
-async def write_observations(request: Request, options: Annotated[WriteOptions, Query()], name: StreamName) -> Response:
+async def write_observations(
+    request: Request, service: RunningService, options: Annotated[WriteOptions, FromQuery], name: StreamName
+) -> Response:
     """Score rows and store them. The answer comes once rows, verdicts and alarm changes are on disk.
 
     To retry safely, give the model an `id` column or send an `Idempotency-Key`.
     """
-    service, media_type, key = service_of(request), answer_format(request), idempotency_key(request)
-    async with received(request) as body:
+    media_type, key = answer_format(request), idempotency_key(request)
+    async with Upload(request) as body:
         if body.is_small:
             outcome = await service.group_commit.write(stream_jobs.write_of(name, body, options, key, media_type))
             reply, model, counts = stream_jobs.write_reply(service.storage, outcome, media_type)
         else:
-            reply, model, counts = await service.batches.run(
+            reply, model, counts = await service.batch_pool.run(
                 stream_jobs.run_write, service.storage, name, body, options, key, media_type
             )
     metrics.count_verdicts(model, counts)
@@ -66,11 +72,11 @@ async def write_observations(request: Request, options: Annotated[WriteOptions, 
 @router.get("/streams/{name}/observations", responses=answers(Page[Observation], files=WRITERS))
 @needs("read")
 async def list_observations(
-    request: Request, options: Annotated[HistoryOptions, Query()], name: StreamName
+    request: Request, service: RunningService, options: Annotated[HistoryOptions, FromQuery], name: StreamName
 ) -> Response:
     """Stored verdicts, each with its rows, version and limits. A flat answer has its cursor in `Next-Cursor`."""
-    service, media_type = service_of(request), answer_format(request)
-    run = asyncio.to_thread if options.limit <= _SMALL_PAGE else service.batches.run
+    media_type = answer_format(request)
+    run = asyncio.to_thread if options.limit <= _SMALL_PAGE else service.batch_pool.run
     reply = await run(stream_jobs.run_history, service.storage, name, options, media_type)
     return respond(reply.content, media_type, reply.headers)
 
@@ -78,29 +84,29 @@ async def list_observations(
 @router.get("/streams/{name}/series", responses=answers(Series))
 @needs("read")
 async def read_stream_series(
-    request: Request, options: Annotated[SeriesOptions, Query()], name: StreamName
+    service: RunningService, options: Annotated[SeriesOptions, FromQuery], name: StreamName
 ) -> Response:
     """The charts of any stretch, thinned for drawing. A point shows its worst verdict, so no signal is hidden."""
-    return as_json(await stored(request, read_series, name, options))
+    return as_json(await service.in_thread(read_series, name, options))
 
 
 @router.get("/streams", responses=answers(Page[Stream]))
 @needs("read")
-async def list_streams(request: Request, options: Annotated[StreamListOptions, Query()]) -> Response:
+async def list_streams(service: RunningService, options: Annotated[StreamListOptions, FromQuery]) -> Response:
     """By name."""
-    found = await stored(request, streams.list_streams, options.cursor or "", options.limit + 1, options.archived)
+    found = await service.in_thread(streams.list_streams, options.cursor or "", options.limit + 1, options.archived)
     return as_json(page_of(found, options.limit, lambda stream: stream.name))
 
 
 @router.get("/streams/{name}", responses=answers(Stream))
 @needs("read")
-async def read_stream(request: Request, options: Annotated[Options, Query()], name: StreamName) -> Response:
+async def read_stream(service: RunningService, name: StreamName) -> Response:
     """Its rows, when it was last seen, and its alarms."""
-    return as_json(await stored(request, streams.read_stream, name))
+    return as_json(await service.in_thread(streams.read_stream, name))
 
 
 @router.delete("/streams/{name}", status_code=204, responses=answers(None, 204))
-async def archive_stream(request: Request, options: Annotated[Options, Query()], name: StreamName) -> Response:
+async def archive_stream(service: RunningService, caller: CurrentCaller, name: StreamName) -> Response:
     """Take a stream out of use. Its history stays readable, and PUT restores it."""
-    await stored(request, streams.archive_stream, name, caller_of(request).name)
+    await service.in_thread(streams.archive_stream, name, caller.name)
     return Response(status_code=204)
