@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from fastapi.routing import APIRoute
+from fastapi.routing import APIRoute, iter_route_contexts
 
 from checks import NORMAL, assert_problem, post
 from faultlens.api.app import create_app
@@ -60,7 +60,8 @@ def test_every_route_refuses_a_missing_revoked_or_weak_key(tmp_path):
         client = server.client
         assert client.get("/v1/whoami", headers={"X-API-Key": revoked}).json() == {"name": "gone", "role": "admin"}
         assert keys(tmp_path, "revoke", "gone").returncode == 0
-        routes = [route for route in create_app().routes if isinstance(route, APIRoute)]
+        contexts = iter_route_contexts(create_app().routes)
+        routes = [route for route in contexts if isinstance(route.original_route, APIRoute)]
         assert len(routes) > 30
         for route in routes:
             (method,), path = route.methods, re.sub(r"{\w+}", "1", route.path)
@@ -83,7 +84,7 @@ def test_every_route_refuses_a_missing_revoked_or_weak_key(tmp_path):
         assert_problem(client.put("/v1/streams/s", json={"model": "m", "retention_days": 1}), 403, "admin")
         assert_problem(client.get("/v1/streams/s"), 404)
         audit = client.get("/v1/audit?limit=2", headers={"X-API-Key": made["admin"]}).json()["items"]
-        assert [(own["actor"], own["action"]) for own in audit] == [
+        assert [(entry["actor"], entry["action"]) for entry in audit] == [
             ("operate", "model.fit"),
             ("command-line", "key.revoke"),
         ]
