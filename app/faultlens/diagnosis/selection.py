@@ -1,8 +1,6 @@
-"""Cross-validation: which diagnoser to keep, how accurate it is, and how sure it may sound."""
+"""Cross-validation decides which diagnoser to keep, how accurate it is, and how sure it may sound."""
 
-import os
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -12,15 +10,22 @@ from faultlens.arrays import Bools, Floats
 from faultlens.diagnosis.diagnoser import Diagnoser, Examples, Guesses, soften
 from faultlens.diagnosis.labels import parameter_keys
 from faultlens.diagnosis.registry import DIAGNOSERS
+from faultlens.progress import progress
 
-FOLD_EFFORT = 0.2
-_LEADING = 24
-_MOST_THREADS = 3
-CLEAR_GAIN = 0.03  # another method must be this much more accurate, and beyond chance
+FOLD_EFFORT = 0.2  # Every method is fitted once for each fold, so those fits are rough.
+_MOST_THREADS = 3  # Each thread holds a fit of its own in memory.
+
+CLEAR_GAIN = 0.03  # Another method must be this much more accurate to replace the preferred one.
+_MCNEMAR_Z = 2.33  # The gain must also be beyond chance. This is the normal distribution's upper 1% point.
+
+_LEADING = 24  # Calibration keeps only this many of a row's probabilities, which bounds its memory.
+_TEMPERATURES = np.exp(np.linspace(-0.7, 3.5, 85))  # The candidates run from 0.5 to 33 in steps of 5%.
+_LOG_TEMPERATURE_SD = 0.15  # This prior keeps the temperature near 1 unless the rows insist.
+_STATED_RANGE = (0.01, 0.99)  # No answer counts as certain, since it would then have no variance.
 
 
 class Trial(NamedTuple):
-    """How the signalling rows fared, each while held out."""
+    """Records how the signalling rows fared, each while it was held out."""
 
     right: Bools  # the set of parameters
     label_right: Bools  # known rows only: the states too
@@ -35,16 +40,21 @@ class Selection(NamedTuple):
 
 
 def _cross_validate(method: type[Diagnoser], examples: Examples) -> Trial:
-    folds, signalled = examples.folds(), examples.evidence.signalled
+    """Fit the method without each fold in turn, and compare its guesses on that fold with the labels."""
+    # A process that only serves never loads joblib.
+    from joblib import Parallel, cpu_count, delayed
 
-    def hold_out(fold: int) -> tuple[Examples, Guesses]:
+    folds = examples.folds()
+    tested = np.unique(folds[examples.evidence.signalled])
+
+    def hold_out(number: int, fold: int) -> tuple[Examples, Guesses]:
+        progress.info("Cross-validating %s: fold %d of %d", method.name, number, len(tested))
         unseen = examples.take(folds == fold)
         return unseen, method.fit(examples.take(folds != fold), FOLD_EFFORT).guess(unseen.evidence)
 
-    with ThreadPoolExecutor(
-        min(os.cpu_count() or 1, _MOST_THREADS)
-    ) as threads:  # trees grow outside the interpreter's lock
-        held_out = list(threads.map(hold_out, np.unique(folds[signalled])))
+    # Threads are enough, since trees grow outside the interpreter's lock.
+    parallel = Parallel(n_jobs=min(cpu_count(), _MOST_THREADS), prefer="threads")
+    held_out = parallel(delayed(hold_out)(number, fold) for number, fold in enumerate(tested, 1))
     right, label_right, leading = [], [], [np.zeros((0, _LEADING))]
     confusion: Counter[tuple[str, str | None]] = Counter()
     for unseen, guesses in held_out:
@@ -60,23 +70,36 @@ def _cross_validate(method: type[Diagnoser], examples: Examples) -> Trial:
 
 
 def _temperature(trial: Trial) -> float:
-    """The temperature that best predicts which held-out answers were right, kept near 1 unless the rows insist."""
+    """Find the temperature T at which the stated probabilities add up to the number of right answers.
+
+    With q each held-out row's leading probability at T, and r the number that were right, our heuristic minimises
+
+        (Σq − r)² / (2 Σq(1 − q) + 1) + (log T / _LOG_TEMPERATURE_SD)² / 2.
+    """
 
     def loss(temperature: float) -> float:
-        stated = soften(trial.probabilities, temperature)[:, 0].clip(0.01, 0.99)
+        stated = soften(trial.probabilities, temperature)[:, 0].clip(*_STATED_RANGE)
         misses = stated.sum() - trial.label_right.sum()
-        return float(misses**2 / (2 * (stated * (1 - stated)).sum() + 1) + (np.log(temperature) / 0.15) ** 2 / 2)
+        penalty = (np.log(temperature) / _LOG_TEMPERATURE_SD) ** 2 / 2
+        return float(misses**2 / (2 * (stated * (1 - stated)).sum() + 1) + penalty)
 
-    return float(min(np.exp(np.linspace(-0.7, 3.5, 85)), key=loss))
+    return float(min(_TEMPERATURES, key=loss))
 
 
 def _clearly_better(challenger: Trial, holder: Trial) -> bool:
-    """By a margin, and by McNemar's test at about 1%."""
+    """Say whether the challenger beats the holder both by CLEAR_GAIN and by McNemar's test.
+
+    If only the challenger is right on w rows and only the holder on l, the test statistic is (w − l) / √(w + l).
+    """
     wins, losses = (challenger.right & ~holder.right).sum(), (holder.right & ~challenger.right).sum()
-    return bool(wins - losses > max(CLEAR_GAIN * len(holder.right), 2.33 * np.sqrt(wins + losses)))
+    return bool(wins - losses > max(CLEAR_GAIN * len(holder.right), _MCNEMAR_Z * np.sqrt(wins + losses)))
 
 
 def select_diagnoser(examples: Examples, method: str) -> Selection:
+    """Cross-validate `method`, or every suitable one for "auto", and fit the winner on all the examples.
+
+    The methods are tried in the registry's order, and a later one wins only if it is clearly better.
+    """
     tried = (
         [name for name, kind in DIAGNOSERS.items() if kind.is_worth_trying(examples)] if method == "auto" else [method]
     )
@@ -85,6 +108,7 @@ def select_diagnoser(examples: Examples, method: str) -> Selection:
     for name, trial in trials.items():
         if _clearly_better(trial, trials[chosen]):
             chosen = name
+    progress.info("Fitting %s on all %d fault rows", chosen, len(examples.classes))
     diagnoser = replace(DIAGNOSERS[chosen].fit(examples), temperature=_temperature(trials[chosen]))
     accuracies = {name: float(trial.right.mean()) if len(trial.right) else None for name, trial in trials.items()}
     return Selection(diagnoser, accuracies, trials[chosen].confusion)
