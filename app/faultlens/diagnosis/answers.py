@@ -1,4 +1,4 @@
-"""What a diagnoser answers."""
+"""The answers that a diagnoser gives, and how they are built from the labels' probabilities."""
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -9,7 +9,10 @@ from msgspec import Struct
 from faultlens.arrays import Floats, Ints, kernel, largest
 from faultlens.diagnosis.labels import faults_of
 
-_MOST_LABELS = 12  # that a diagnosis weighs
+MOST_ALTERNATIVES = 3  # An answer lists only the closest runners-up.
+SMALLEST_ALTERNATIVE = 0.005  # A less probable label would show as 0%.
+_MOST_LABELS = 12  # A diagnosis weighs only the leading labels, which bounds the work for a row.
+_SMALLEST_CHANCE = 1e-5  # A smaller probability would round to nothing.
 
 
 class Suspect(Struct, frozen=True):
@@ -48,31 +51,45 @@ def unknown_fault(method: str) -> Diagnosis:
 
 
 @lru_cache(maxsize=4096)
-def _accused(ranked: tuple[tuple[str, float], ...]) -> tuple[tuple[Suspect, ...], tuple[Alternative, ...]]:
-    """A suspect's probability is that of all the labels that include it."""
+def _suspects_and_alternatives(
+    ranked: tuple[tuple[str, float], ...],
+) -> tuple[tuple[Suspect, ...], tuple[Alternative, ...]]:
+    """Split the first of the `ranked` labels into suspects, and list the next ones as alternatives.
+
+    A suspect's probability is the sum over all the labels that include it.
+    """
     suspects = (
         Suspect(*fault, round(min(1, sum(chance for name, chance in ranked if fault in faults_of(name))), 4))
         for fault in faults_of(ranked[0][0])
     )
-    alternatives = tuple(Alternative(name, round(chance, 4)) for name, chance in ranked[1:4] if chance >= 0.005)
+    alternatives = tuple(
+        Alternative(name, round(chance, 4))
+        for name, chance in ranked[1 : 1 + MOST_ALTERNATIVES]
+        if chance >= SMALLEST_ALTERNATIVE
+    )
     return tuple(sorted(suspects, key=lambda found: -found.probability)), alternatives
 
 
 def known_faults(
     method: str, labels: Sequence[str], probabilities: Floats, rules: Iterable[Sequence[str]]
 ) -> list[Diagnosis]:
-    """For each row of `probabilities`, its most probable label."""
-    places, chances = leading(probabilities, _MOST_LABELS, 1e-5)  # a smaller chance would round to nothing
+    """Diagnose each row of `probabilities`, (rows, labels), as its most probable label."""
+    places, chances = leading(probabilities, _MOST_LABELS, _SMALLEST_CHANCE)
     counts, found = (places >= 0).sum(axis=1).tolist(), []
-    for own, chance, count, rule in zip(places.tolist(), chances.round(6).tolist(), counts, rules, strict=True):
-        ranked = tuple(zip(map(labels.__getitem__, own[:count]), chance, strict=False))
-        found.append(Diagnosis(True, ranked[0][0], round(chance[0], 4), method, *_accused(ranked), tuple(rule)))
+    for row_places, chance, count, rule in zip(places.tolist(), chances.round(6).tolist(), counts, rules, strict=True):
+        ranked = tuple(zip(map(labels.__getitem__, row_places[:count]), chance, strict=False))
+        found.append(
+            Diagnosis(True, ranked[0][0], round(chance[0], 4), method, *_suspects_and_alternatives(ranked), tuple(rule))
+        )
     return found
 
 
 @kernel
 def leading(values: Floats, most: int, smallest: float) -> tuple[Ints, Floats]:
-    """Each row's values of greatest size, and their places; −1 where it has no more."""
+    """Return the columns and the values of each row's `most` largest entries by size, both (rows, most).
+
+    Entries below `smallest` are left out. Where a row has no more, the column is −1 and the value is 0.
+    """
     places, found = np.full((len(values), most), -1), np.zeros((len(values), most))
     sizes, allowed = np.empty(values.shape[1]), np.empty(values.shape[1], np.bool_)
     for row in range(len(values)):

@@ -1,7 +1,8 @@
-"""One CART tree that keeps each variable's direction.
+"""The `cart` diagnoser is one classification tree on signed features, which keep each variable's direction.
 
-A plant can spare about five rows a fault, too few to place a split well. So the tree is grown on many
-rows drawn around the faults' signatures, each labelled with the fault most likely to have caused it.
+A plant can spare about five rows a fault, too few to place a split well. So the tree is grown on many rows drawn
+around the faults' signatures, each labelled with the fault most likely to have caused it. The tree is CART (Breiman
+and others, 1984). Growing it on simulated rows is our heuristic, and so are the constants below.
 """
 
 from typing import ClassVar, NamedTuple, Self
@@ -9,7 +10,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from faultlens.arrays import Bools, Floats, Ints, kernel, require, require_indices
-from faultlens.baseline.baseline import Baseline
+from faultlens.baseline.baseline import BROKEN, Baseline
 from faultlens.diagnosis.diagnoser import Evidence, Examples
 from faultlens.diagnosis.patterns import usual_level
 from faultlens.diagnosis.signature_fit import fit_signatures, telling_levels
@@ -17,16 +18,33 @@ from faultlens.diagnosis.signatures import OVERRULED, Signatures, bounded
 from faultlens.diagnosis.tree import Bounds, Tree, grow, leaf_probabilities, pruned
 from faultlens.diagnosis.tree_diagnoser import TreeDiagnoser, leading_labels, leaf_checks
 
-SIMULATED_ROWS = 80_000
-WORK_BUDGET = 4e7  # rows × features × labels, which growing a tree costs
-MOST_FEATURES = 40
-ROWS_A_LEAF_MUST_MEND = 2
+# The least of these four limits is the number of rows to simulate.
+SIMULATED_ROWS = 80_000  # This bounds the time of any fit.
+_ROWS_A_LABEL = 3_000  # Few labels have few borders to place, so they need fewer rows.
+WORK_BUDGET = 4e7  # This bounds rows × features × labels, which growing a tree costs.
+_MOST_CELLS = 1e7  # This bounds rows × variables, and so the memory.
+
+_OUTSKIRTS_WIDENING = 1.4  # Wider draws teach the tree the outskirts, where real rows also fall.
+_BLOCK_CELLS = 500_000  # Posteriors are computed for this many rows × components at a time, to save memory.
+_T2_COVERAGE = 0.95  # If T² gave this share of the real signals, it can say which simulated rows would signal.
+_FEWEST_SIGNALS = 0.05  # If a smaller share of the simulated rows would signal, all are kept.
+
+MOST_FEATURES = 40  # Wider data is cut down to this many features, which bounds the time to grow the tree.
+_ROUGH_LEAF_ROWS = 3  # The tree that only ranks the features can be coarser.
+_LEAF_ROWS = 2  # No leaf is cut to fit a single row.
+ROWS_A_LEAF_MUST_MEND = 2  # Pruning removes a leaf that puts no more rows right than this.
+
+_BORROWED_ROWS = 0.05  # A leaf borrows this much from its parent, so that an empty one still has shares.
+_OUTSKIRTS_WEIGHT = 0.05  # The wider draws count for little, so they matter only in leaves that few other rows enter.
+_OVERRULED_WEIGHT = 0.05  # Overruled rows count for little, since the leaf does not answer for them.
 
 
 class Drawn(NamedTuple):
-    deviations: Floats
-    levels: Ints
-    posterior: Floats
+    """Holds rows to grow the tree on, with each label's probability under the signatures."""
+
+    deviations: Floats  # (rows, variables)
+    levels: Ints  # (rows, categories)
+    posterior: Floats  # (rows, labels)
 
 
 def _joined(*draws: Drawn) -> Drawn:
@@ -34,14 +52,18 @@ def _joined(*draws: Drawn) -> Drawn:
 
 
 def _features(baseline: Baseline, deviations: Floats, levels: Ints, asked: Ints) -> Floats:
-    """Each variable against its normal mean, each free one against what the others predict, and the `asked` levels."""
+    """Return what the tree splits on, (rows, variables + free variables + questions).
+
+    The columns are each variable's deviation u, each free variable's signed RAM term zᵢ = (Pu)ᵢ / √Pᵢᵢ, where P is
+    the baseline's precision, and whether the row has each of the `asked` levels.
+    """
     numbers = _beside(deviations, baseline.z(deviations))
     return np.concatenate((numbers, levels[:, asked[:, 0]] == asked[:, 1]), axis=1) if len(asked) else numbers
 
 
 @kernel
 def _beside(left: Floats, right: Floats) -> Floats:
-    """np.concatenate is slow on many narrow rows."""
+    """Join two arrays side by side. np.concatenate is slow on many narrow rows."""
     width = left.shape[1]
     both = np.empty((len(left), width + right.shape[1]))
     for row in range(len(both)):
@@ -51,7 +73,7 @@ def _beside(left: Floats, right: Floats) -> Floats:
 
 
 def _with_posterior(signatures: Signatures, deviations: Floats, levels: Ints, labels: int) -> Drawn:
-    parts = np.array_split(np.arange(len(levels)), 1 + len(levels) * len(signatures.weights) // 500_000)
+    parts = np.array_split(np.arange(len(levels)), 1 + len(levels) * len(signatures.weights) // _BLOCK_CELLS)
     posterior = [signatures.posterior(deviations[part], levels[part], labels) for part in parts]
     return Drawn(deviations, levels, np.concatenate(posterior))
 
@@ -59,9 +81,10 @@ def _with_posterior(signatures: Signatures, deviations: Floats, levels: Ints, la
 def _simulate(
     signatures: Signatures, evidence: Evidence, count: int, labels: int, random: np.random.Generator, widen: float = 1
 ) -> Drawn:
+    """Draw about `count` rows from the signatures, and keep those that would signal if T² can tell."""
     baseline, (deviations, levels) = evidence.baseline, signatures.draw(count, random, widen)
     tied = deviations[:, baseline.free :]
-    tied[np.abs(tied) < 5] = 0
+    tied[np.abs(tied) < BROKEN / 2] = 0
     deviations = bounded(deviations, baseline.free)
 
     def past_t2(deviations: Floats) -> Bools:
@@ -70,23 +93,24 @@ def _simulate(
 
     # Only signalling rows are diagnosed. Where T² gave the real signals, it can say which these are.
     signalled, real = past_t2(deviations), past_t2(evidence.deviations[evidence.signalled])
-    if signalled.mean() > 0.05 and real.sum() >= 0.95 * len(real):
+    if signalled.mean() > _FEWEST_SIGNALS and real.sum() >= _T2_COVERAGE * len(real):
         deviations, levels = deviations[signalled], levels[signalled]
     return _with_posterior(signatures, deviations, levels, labels)
 
 
 def _telling_features(features: Floats, classes: Ints) -> Ints:
-    """On wide data, the features that a rough tree finds most useful."""
+    """Choose the columns to grow the tree on. On wide data they are those that a rough tree uses most."""
     if features.shape[1] <= MOST_FEATURES:
         return np.arange(features.shape[1])
     step = 1 + int(len(features) * features.shape[1] * (classes.max() + 1) // WORK_BUDGET)
-    importances = grow(features[::step], classes[::step], min_samples_leaf=3).feature_importances_
+    importances = grow(features[::step], classes[::step], min_samples_leaf=_ROUGH_LEAF_ROWS).feature_importances_
     return np.sort(np.argsort(-importances, kind="stable")[:MOST_FEATURES])
 
 
 def _leaf_shares(tree: Tree, leaves: Ints, shares: Floats) -> tuple[Ints, Floats]:
+    """Sum the rows' `shares`, (rows, labels), by leaf, and return each leaf's leading labels and probabilities."""
     counts = np.column_stack([np.bincount(leaves, label, len(tree.leaf_nodes)) for label in shares.T])
-    return leading_labels(leaf_probabilities(tree, counts.astype(np.float64), borrowed=0.05))
+    return leading_labels(leaf_probabilities(tree, counts.astype(np.float64), borrowed=_BORROWED_ROWS))
 
 
 class Cart(TreeDiagnoser, frozen=True, kw_only=True, tag="cart"):
@@ -98,14 +122,19 @@ class Cart(TreeDiagnoser, frozen=True, kw_only=True, tag="cart"):
 
     @classmethod
     def fit(cls, examples: Examples, effort: float = 1.0) -> Self:
+        """Fit the signatures, grow and prune a tree on rows drawn from them, then estimate its leaves'
+        probabilities.
+        """
         evidence, baseline, random = examples.evidence, examples.evidence.baseline, np.random.default_rng(0)
         signatures, labels = fit_signatures(examples, with_pairs=True, effort=effort)
         width = min(2 * baseline.size, MOST_FEATURES)
-        count = min(SIMULATED_ROWS, 3_000 * len(labels), WORK_BUDGET / (width * len(labels)), 1e7 / baseline.size)
-        count = int(effort * count)
+        affordable = min(WORK_BUDGET / (width * len(labels)), _MOST_CELLS / baseline.size)
+        count = int(effort * min(SIMULATED_ROWS, _ROWS_A_LABEL * len(labels), affordable))
 
-        # Wider draws teach the tree the outskirts, where real rows also fall.
-        draws = [_simulate(signatures, evidence, count // 2, len(labels), random, widen) for widen in (1, 1.4)]
+        draws = [
+            _simulate(signatures, evidence, count // 2, len(labels), random, widen)
+            for widen in (1, _OUTSKIRTS_WIDENING)
+        ]
         real = evidence.take(np.arange(0, len(examples.classes), 1 + 2 * len(examples.classes) // count))
         draws.append(_with_posterior(signatures, bounded(real.deviations, baseline.free), real.levels, len(labels)))
         deviations, levels, posterior = _joined(*draws)
@@ -113,21 +142,22 @@ class Cart(TreeDiagnoser, frozen=True, kw_only=True, tag="cart"):
         features, classes = _features(baseline, deviations, levels, asked), posterior.argmax(axis=1)
         columns = _telling_features(features, classes)
         tree = pruned(
-            grow(features[:, columns], classes, min_samples_leaf=2),
+            grow(features[:, columns], classes, min_samples_leaf=_LEAF_ROWS),
             ROWS_A_LEAF_MUST_MEND / len(classes),
             columns,
         )
 
-        # Fresh rows, since a leaf flatters the rows that it was cut to fit.
+        # The probabilities come from fresh rows, since a leaf flatters the rows that it was cut to fit.
         fresh, outskirts = _simulate(signatures, evidence, count, len(labels), random), draws[1]
-        outskirts = outskirts._replace(posterior=0.05 * outskirts.posterior)
+        outskirts = outskirts._replace(posterior=_OUTSKIRTS_WEIGHT * outskirts.posterior)
         deviations, levels, shares = _joined(fresh, outskirts)
         leaves = tree.leaves(_features(baseline, deviations, levels, asked))
         leaf_labels, probabilities = _leaf_shares(tree, leaves, shares)
         # A leaf answers only for the rows that the signatures let stand.
         checks = leaf_checks(leaf_labels, probabilities, signatures, len(labels))
-        stands = signatures.judge(deviations, levels, leaves, *checks) != OVERRULED
-        leaf_labels, probabilities = _leaf_shares(tree, leaves, shares * np.where(stands, 1, 0.05)[:, None])
+        stands = signatures.check_leaves(deviations, levels, leaves, *checks) != OVERRULED
+        weights = np.where(stands, 1, _OVERRULED_WEIGHT)
+        leaf_labels, probabilities = _leaf_shares(tree, leaves, shares * weights[:, None])
         return cls(
             labels=labels,
             signatures=signatures,
@@ -158,13 +188,14 @@ class Cart(TreeDiagnoser, frozen=True, kw_only=True, tag="cart"):
         against_others, variable = divmod(feature, evidence.baseline.size)
         name = evidence.variables[variable]
         if variable >= evidence.baseline.free:
-            place = "above" if low >= 0 else "below" if high < 0 else "not above" if low < -10 else "not below"
-            return f"{name} is {'at' if -10 <= low < 0 <= high < 10 else place} the value it is tied to"
+            place = "above" if low >= 0 else "below" if high < 0 else "not above" if low < -BROKEN else "not below"
+            return f"{name} is {'at' if -BROKEN <= low < 0 <= high < BROKEN else place} the value it is tied to"
         reference = "what the others predict" if against_others else usual_level(evidence, variable)
         return f"{name} is {_interval(low, high)} {reference}"
 
 
 def _interval(low: float, high: float) -> str:
+    """Put a range of deviations into words, such as "2 to 3 sd above"."""
     if high == np.inf:
         return f"over {low:g} sd above" if low >= 0 else f"no more than {-low:g} sd below"
     if low == -np.inf:

@@ -1,7 +1,8 @@
-"""The published recipe (Kuo and colleagues): pruned Gini trees on RAM's d.
+"""The `cascade` diagnoser is the recipe that Kuo and colleagues published: pruned Gini trees on RAM's d.
 
-The first tree says how many parameters are at fault. One tree for each count then names them,
-which makes three trees for the study's single faults and pairs.
+The first tree says how many parameters are at fault. One tree for each count then names them, which makes three
+trees for the study's single faults and pairs. The probabilities and the test for an unknown fault are our
+additions.
 """
 
 from functools import cached_property
@@ -20,25 +21,33 @@ from faultlens.diagnosis.tree import Bounds, Tree, grow, leaf_probabilities, pru
 from faultlens.diagnosis.tree_diagnoser import TreeDiagnoser, leading_labels
 from faultlens.phase1.folds import assign_folds
 
-_COSTS_IN_ROWS = (8, 4, 2, 1, 0.5, 0)  # what a leaf must mend to stay; on a tie the smaller tree wins
+_COSTS_IN_ROWS = (8, 4, 2, 1, 0.5, 0)  # A leaf must mend this many rows to stay. On a tie the smaller tree wins.
+_BORROWED_ROWS = 0.5  # A leaf borrows this much from its parent, so that a few rows do not make it certain.
+_ROWS_FOR_ONE_FOLD = 1000  # In a rough fit on more rows than this, one fold is enough to choose the cost.
+_RUNNER_UP_CAP = 0.99  # Other labels stay below this share of the named one's probability, so the trees decide.
 
 
 def _d(baseline: Baseline, deviations: Floats, levels: Ints) -> Floats:
+    """Return each variable's unsigned contribution, (rows, variables and categories).
+
+    For a free variable it is RAM's dᵢ = zᵢ² (Runger, Alt and Montgomery, 1996). For a tied variable it is the
+    squared deviation, and for a category twice its level's surprisal.
+    """
     numbers = np.concatenate([baseline.z(deviations), deviations[:, baseline.free :]], axis=1) ** 2
     return np.concatenate([numbers, 2 * np.nan_to_num(level_surprisals(baseline.level_shares, levels))], axis=1)
 
 
 def _shares(tree: Tree, d: Floats, classes: Ints, width: int) -> Floats:
+    """Return the class shares at each leaf, (leaves, width), from the rows that fall in it."""
     counts = np.zeros((len(tree.leaf_nodes), width))
     np.add.at(counts, (tree.leaves(d), classes), 1)
-    return leaf_probabilities(tree, counts, borrowed=0.5)
+    return leaf_probabilities(tree, counts, borrowed=_BORROWED_ROWS)
 
 
 def _pruned_tree(d: Floats, classes: Ints, runs: Ints, width: int, effort: float) -> tuple[Tree, Floats]:
-    """A tree at the pruning cost that cross-validates best, and the class shares of its leaves."""
+    """Grow a tree, prune it at the cost that cross-validates best, and return it with its leaves' shares."""
     folds, right = assign_folds(classes, runs), np.zeros(len(_COSTS_IN_ROWS))
-    # In a rough fit on many rows, one fold is enough to choose the cost.
-    tried = np.unique(folds)[: 1 if effort < 1 and len(classes) > 1000 else None]
+    tried = np.unique(folds)[: 1 if effort < 1 and len(classes) > _ROWS_FOR_ONE_FOLD else None]
     for fold in tried if len(classes) > 1 else ():
         seen = folds != fold
         grown = grow(d[seen], classes[seen])
@@ -80,7 +89,7 @@ class Cascade(TreeDiagnoser, frozen=True, kw_only=True, tag="cascade"):
         for shares, kind in zip(kind_shares, choices, strict=True):
             named = shares[kind] * naming[kind][1]
             otherwise = shares @ label_kinds - shares[kind] * label_kinds[kind]
-            probabilities.append(named + np.minimum(otherwise, 0.99 * named.max(axis=1, keepdims=True)))
+            probabilities.append(named + np.minimum(otherwise, _RUNNER_UP_CAP * named.max(axis=1, keepdims=True)))
         leaf_labels, leading = leading_labels(np.concatenate(probabilities))
         return cls(
             labels=examples.labels,
@@ -94,6 +103,7 @@ class Cascade(TreeDiagnoser, frozen=True, kw_only=True, tag="cascade"):
 
     @cached_property
     def _first_leaves(self) -> Ints:
+        """The cascade's leaves are numbered in blocks, one for each counting leaf. The blocks start here."""
         return np.cumsum([0, *(len(self.naming_trees[choice].leaf_nodes) for choice in self.choices)])
 
     def check(self, baseline: Baseline) -> None:

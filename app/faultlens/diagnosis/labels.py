@@ -1,4 +1,4 @@
-"""Labels: `parameter` or `parameter:state`, joined by `+` in any order."""
+"""A label names one or more faults, each as `parameter` or `parameter:state`, joined by `+` in any order."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -19,7 +19,7 @@ class Fault(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def faults_of(label: str) -> tuple[Fault, ...]:
-    """Raises ValueError with a complaint if the label is malformed."""
+    """Split a label into its faults, sorted by parameter. Raise ValueError if it is malformed."""
     faults: dict[str, Fault] = {}
     for part in label.split("+"):
         parameter, colon, state = map(tidy_code, part.rpartition(":") if ":" in part else (part, "", ""))
@@ -36,7 +36,7 @@ def label_of(faults: Iterable[Fault]) -> str:
 
 
 def label_key(label: str) -> str:
-    """The same for every spelling and order of a label."""
+    """Return a key that is the same for every spelling and order of a label."""
     with suppress(ValueError):
         return key(label_of(faults_of(label)))
     return key(label)
@@ -47,7 +47,10 @@ def parameter_keys(label: str) -> frozenset[str]:
 
 
 def unify(labels: Mapping[str, int]) -> dict[str, str]:
-    """Each label in one spelling: the one that most rows use for each of its words."""
+    """Map each label to one spelling, in which each word is written as most rows write it.
+
+    `labels` gives the number of rows that carry each label.
+    """
     uses: Counter[str] = Counter()
     for label, rows in labels.items():
         uses.update({word: rows for fault in faults_of(label) for word in fault if word})

@@ -1,27 +1,66 @@
-"""One decision for each parameter, for plants where many faults come at once and in new combinations."""
+"""The `per_parameter` diagnoser suits plants where many faults come at once and in new combinations.
+
+Each parameter has its by_state classifier, which tells "right" from each of the parameter's faulty states. The label
+names every parameter that is more likely wrong than right, so any combination can be named, and its probability is
+the product over the parameters. The choice of classifier, the test for an unknown fault and the constants are our
+heuristics.
+"""
 
 from typing import ClassVar, Self
 
 import numpy as np
 import scipy
-from msgspec import Struct
+from msgspec import Struct, field
 
 from faultlens.arrays import Floats, Ints, require, require_floats, require_indices
 from faultlens.baseline.baseline import Baseline
 from faultlens.baseline.covariance import whitening_of
 from faultlens.coded import Coded
-from faultlens.diagnosis.answers import Alternative, Diagnosis, Rule, Suspect, unknown_fault
-from faultlens.diagnosis.diagnoser import Diagnoser, Evidence, Examples, Guesses, has_many_combinations, soften
+from faultlens.diagnosis.answers import (
+    MOST_ALTERNATIVES,
+    SMALLEST_ALTERNATIVE,
+    Alternative,
+    Diagnosis,
+    Rule,
+    Suspect,
+    unknown_fault,
+)
+from faultlens.diagnosis.diagnoser import (
+    Diagnoser,
+    Evidence,
+    Examples,
+    Guesses,
+    has_many_combinations,
+    is_valid_temperature,
+    soften,
+)
 from faultlens.diagnosis.labels import Fault, faults_of, label_of
 from faultlens.diagnosis.patterns import offset_words
 from faultlens.diagnosis.tree import Tree, grow_forest, pruned
 
-TREES = 80
-_FINE = 10  # the trees' grid of hundredths becomes thousandths of an sd
+_ROWS_A_VARIABLE = 3  # With no more rows than this for each variable, the discriminants' covariance is unsteady.
+_FEW_ROWS_RIDGE = 0.05  # It then gets this ridge. Otherwise it gets next to none, which keeps small effects visible.
+
+TREES = 80  # A forest's size bounds the time to fit and to score.
+_FEWEST_TREES = 20  # Even a rough fit needs some trees to average.
+_FINE = 10  # The trees' grid of hundredths becomes thousandths of an sd.
+_LEAF_PRIOR = 1e-3  # Each state gets this count in every leaf, so that none is impossible.
+
+_FOLD_EFFORT = 0.3  # The fits that only choose and calibrate a classifier are rougher.
+_TEMPERATURES = 2.0 ** np.arange(-3, 5, 0.5)  # The candidates run from 1/8 to about 23.
+_TELLING_VARIABLES = 2  # A rule names this many variables for each parameter, so that it stays short.
+
+_NOVELTY_RIDGE = 0.01  # This keeps directions in which the fault rows hardly vary from ruling the distance.
+# A new combination may lie outside the fault rows, so the threshold is wide: factor · their quantile + margin.
+_NOVELTY_QUANTILE, _NOVELTY_FACTOR, _NOVELTY_MARGIN = 0.99, 5, 1
 
 
 class Linear(Struct, frozen=True, tag="linear"):
-    """Linear discriminants. They find a small effect in a combination of near-collinear variables."""
+    """Linear discriminants find a small effect in a combination of near-collinear variables.
+
+    With S the pooled covariance within states, a state with n rows and mean m scores xᵀS⁻¹m − mᵀS⁻¹m / 2 + log n.
+    The softmax of the scores gives the probabilities.
+    """
 
     weights: Floats  # (variables + 1, states)
 
@@ -30,7 +69,7 @@ class Linear(Struct, frozen=True, tag="linear"):
         counts = np.bincount(states, minlength=width)
         means = (states == np.arange(width)[:, None]) @ features / np.maximum(counts, 1)[:, None]
         errors = features - means[states]
-        ridge = 1e-6 if len(features) > 3 * features.shape[1] else 0.05
+        ridge = 1e-6 if len(features) > _ROWS_A_VARIABLE * features.shape[1] else _FEW_ROWS_RIDGE
         weights = np.linalg.solve(errors.T @ errors / len(errors) + ridge * np.eye(features.shape[1]), means.T)
         return cls(np.vstack([weights, np.log(counts + 1e-9) - (means.T * weights).sum(axis=0) / 2]))
 
@@ -42,18 +81,24 @@ class Linear(Struct, frozen=True, tag="linear"):
 
 
 class Forest(Struct, frozen=True, tag="forest"):
-    """Extra trees. They follow an effect that depends on the other faults."""
+    """Extra trees (Geurts and others, 2006) follow an effect that depends on the other faults.
+
+    A state's probability is its share of the row's leaf, averaged over the trees.
+    """
 
     trees: tuple[Tree, ...]
-    leaves: tuple[Floats, ...]
+    leaves: tuple[Floats, ...]  # for each tree, the shares (leaves, states)
 
     @classmethod
     def fit(cls, features: Floats, states: Ints, width: int, effort: float) -> Self:
-        trees = tuple(pruned(grown, 0) for grown in grow_forest(_FINE * features, states, max(int(effort * TREES), 20)))
-        counts = [np.zeros((len(tree.leaf_nodes), width)) for tree in trees]
-        for tree, own in zip(trees, counts, strict=True):
-            np.add.at(own, (tree.leaves(_FINE * features), states), 1)
-        return cls(trees, tuple((own + 1e-3) / (own + 1e-3).sum(axis=1, keepdims=True) for own in counts))
+        fine, size = _FINE * features, max(int(effort * TREES), _FEWEST_TREES)
+        trees, leaves = tuple(pruned(grown, 0) for grown in grow_forest(fine, states, size)), []
+        for tree in trees:
+            counts = np.zeros((len(tree.leaf_nodes), width))
+            np.add.at(counts, (tree.leaves(fine), states), 1)
+            counts += _LEAF_PRIOR
+            leaves.append(counts / counts.sum(axis=1, keepdims=True))
+        return cls(trees, tuple(leaves))
 
     def check(self, variables: int, states: int) -> None:
         require(self.trees, "forest")
@@ -69,7 +114,9 @@ class Forest(Struct, frozen=True, tag="forest"):
         )
 
 
-class Judge(Struct, frozen=True):
+class ParameterModel(Struct, frozen=True):
+    """Holds one parameter's classifier, with its calibration and the variables that its rule names."""
+
     parameter: str
     states: tuple[str | None, ...]  # of its faults; class 0 is "right", and these follow
     classifier: Linear | Forest
@@ -78,10 +125,16 @@ class Judge(Struct, frozen=True):
     when_right: Floats  # their means when it is not
 
     def shares(self, features: Floats) -> Floats:
+        """Return each state's probability, (rows, 1 + faulty states), for `features`, (rows, variables)."""
         return soften(np.maximum(self.classifier.shares(features), 1e-300), self.temperature)
 
 
-def _fit_judge(parameter: str, examples: Examples, features: Floats, effort: float) -> Judge:
+def _fit_parameter(parameter: str, examples: Examples, features: Floats, effort: float) -> ParameterModel:
+    """Fit one parameter's model to the standardised `features`, (rows, variables).
+
+    The classifier is the kind that tells right from faulty on more held-out rows. Its temperature T minimises the
+    held-out Brier score, summed over the rows, plus (log T)².
+    """
     faults = [
         next((fault for fault in faults_of(label) if fault.parameter == parameter), None) for label in examples.labels
     ]
@@ -92,7 +145,9 @@ def _fit_judge(parameter: str, examples: Examples, features: Floats, effort: flo
         shares = np.full((len(states), len(kinds)), 1 / len(kinds))
         for fold in np.unique(folds) if np.ptp(folds) else ():
             seen = folds != fold
-            shares[~seen] = kind.fit(features[seen], states[seen], len(kinds), 0.3 * effort).shares(features[~seen])
+            shares[~seen] = kind.fit(features[seen], states[seen], len(kinds), _FOLD_EFFORT * effort).shares(
+                features[~seen]
+            )
         return np.asarray(np.maximum(shares, 1e-300))
 
     def loss(shares: Floats, temperature: float) -> float:
@@ -103,12 +158,12 @@ def _fit_judge(parameter: str, examples: Examples, features: Floats, effort: flo
 
     trials: dict[type[Linear | Forest], Floats] = {kind: held_out(kind) for kind in (Linear, Forest)}
     best = max(trials, key=lambda kind: ((trials[kind][:, 0] > 0.5) == (states == 0)).sum())
-    temperature = min(2.0 ** np.arange(-3, 5, 0.5), key=lambda value: loss(trials[best], value))
+    temperature = min(_TEMPERATURES, key=lambda value: loss(trials[best], value))
     right = features[states == 0].sum(axis=0) / max((states == 0).sum(), 1)
     effects = np.abs(features[states > 0].sum(axis=0) / max((states > 0).sum(), 1) - right)
-    telling = np.argsort(-effects.round(9), kind="stable")[:2].copy()
+    telling = np.argsort(-effects.round(9), kind="stable")[:_TELLING_VARIABLES].copy()
     named = tuple(fault.state for fault in kinds if fault)
-    return Judge(
+    return ParameterModel(
         parameter, named, best.fit(features, states, len(kinds), effort), float(temperature), telling, right[telling]
     )
 
@@ -119,9 +174,10 @@ class PerParameter(Diagnoser, frozen=True, kw_only=True, tag="per_parameter"):
     # Standardised on the fault rows, since a short Phase I says little about their scale.
     mean: Floats
     scale: Floats
-    judges: tuple[Judge, ...]
+    models: tuple[ParameterModel, ...] = field(name="judges")
     whitening: Floats
-    reach: float  # a row beyond this squared distance from all the fault rows is an unknown fault
+    # A row beyond this squared Mahalanobis distance from the fault rows' mean is an unknown fault.
+    novelty_threshold: float = field(name="reach")
 
     @classmethod
     def is_worth_trying(cls, examples: Examples) -> bool:
@@ -133,30 +189,32 @@ class PerParameter(Diagnoser, frozen=True, kw_only=True, tag="per_parameter"):
         mean, scale = values.mean(axis=0), np.maximum(values.std(axis=0), baseline.scale)
         features = (values - mean) / scale
         parameters = sorted({fault.parameter for label in examples.labels for fault in faults_of(label)})
-        whitening = whitening_of(features.T @ features / len(features) + 0.01 * np.eye(baseline.size))
+        whitening = whitening_of(features.T @ features / len(features) + _NOVELTY_RIDGE * np.eye(baseline.size))
+        distances = ((features @ whitening.T) ** 2).sum(axis=1)
         return cls(
             labels=examples.labels,
             mean=mean,
             scale=scale,
-            judges=tuple(_fit_judge(parameter, examples, features, effort) for parameter in parameters),
+            models=tuple(_fit_parameter(parameter, examples, features, effort) for parameter in parameters),
             whitening=whitening,
-            reach=5 * float(np.quantile(((features @ whitening.T) ** 2).sum(axis=1), 0.99)) + 1,
+            novelty_threshold=_NOVELTY_FACTOR * float(np.quantile(distances, _NOVELTY_QUANTILE)) + _NOVELTY_MARGIN,
         )
 
     def check(self, baseline: Baseline) -> None:
-        require(self.judges and all(judge.states and 0.1 < judge.temperature < 100 for judge in self.judges), "judges")
+        usable = all(model.states and is_valid_temperature(model.temperature) for model in self.models)
+        require(self.models and usable, "judges")
         require_floats(self.mean, baseline.size)
         require_floats(self.scale, baseline.size, positive=True)
         require_floats(self.whitening, baseline.size, baseline.size)
-        for judge in self.judges:
-            judge.classifier.check(baseline.size, len(judge.states) + 1)
-            require_indices(judge.telling, len(judge.telling), below=baseline.size)
-            require_floats(judge.when_right, len(judge.telling))
+        for model in self.models:
+            model.classifier.check(baseline.size, len(model.states) + 1)
+            require_indices(model.telling, len(model.telling), below=baseline.size)
+            require_floats(model.when_right, len(model.telling))
 
     def rules(self, evidence: Evidence) -> list[Rule]:
         return [
-            Rule(judge.parameter, tuple(f"{evidence.variables[at]} tells most" for at in judge.telling.tolist()), None)
-            for judge in self.judges
+            Rule(model.parameter, tuple(f"{evidence.variables[at]} tells most" for at in model.telling.tolist()), None)
+            for model in self.models
         ]
 
     def guess(self, evidence: Evidence) -> Guesses:
@@ -170,8 +228,8 @@ class PerParameter(Diagnoser, frozen=True, kw_only=True, tag="per_parameter"):
             features[row, gaps] = np.linalg.lstsq(
                 self.whitening[:, gaps], -self.whitening[:, ~gaps] @ features[row, ~gaps]
             )[0]
-        known = ((features @ self.whitening.T) ** 2).sum(axis=1) <= self.reach
-        by_row = zip(*(judge.shares(features).tolist() for judge in self.judges), strict=True)
+        known = ((features @ self.whitening.T) ** 2).sum(axis=1) <= self.novelty_threshold
+        by_row = zip(*(model.shares(features).tolist() for model in self.models), strict=True)
         return Coded.of(
             [
                 self._diagnosis(evidence, row, shares) if is_known else unknown_fault(self.name)
@@ -180,25 +238,37 @@ class PerParameter(Diagnoser, frozen=True, kw_only=True, tag="per_parameter"):
         )
 
     def _diagnosis(self, evidence: Evidence, features: Floats, shares: tuple[list[float], ...]) -> Diagnosis:
-        states = [own.index(max(own[1:]), 1) for own in shares]
-        guilty = {at for at, own in enumerate(shares) if own[0] < 0.5} or {
+        """Diagnose one row from each parameter's `shares` of its states.
+
+        The row has signalled, so if every parameter seems right, the least sure one is named. Each alternative adds
+        or drops one parameter.
+        """
+        states = [by_state.index(max(by_state[1:]), 1) for by_state in shares]
+        guilty = {at for at, by_state in enumerate(shares) if by_state[0] < 0.5} or {
             min(range(len(shares)), key=lambda at: shares[at][0])
         }
 
         def fault(at: int) -> Fault:
-            return Fault(self.judges[at].parameter, self.judges[at].states[states[at] - 1])
+            return Fault(self.models[at].parameter, self.models[at].states[states[at] - 1])
 
         def chance(blamed: set[int]) -> float:
-            return round(float(np.prod([own[states[at] * (at in blamed)] for at, own in enumerate(shares)])), 4)
+            return round(
+                float(np.prod([by_state[states[at] * (at in blamed)] for at, by_state in enumerate(shares)])), 4
+            )
 
-        near = sorted((guilty ^ {at} for at in range(len(shares)) if guilty ^ {at}), key=chance, reverse=True)[:3]
+        near = sorted((guilty ^ {at} for at in range(len(shares)) if guilty ^ {at}), key=chance, reverse=True)
         suspects = [Suspect(*fault(at), round(shares[at][states[at]], 4)) for at in sorted(guilty)]
         rule = [
-            f"{evidence.variables[variable]} is {offset_words(gap)} its mean in faults without {judge.parameter}"
-            for judge in (self.judges[at] for at in sorted(guilty))
+            f"{evidence.variables[variable]} is {offset_words(gap)} its mean in faults without {model.parameter}"
+            for model in (self.models[at] for at in sorted(guilty))
             for variable, gap in zip(
-                judge.telling.tolist(), (features[judge.telling] - judge.when_right).tolist(), strict=True
+                model.telling.tolist(), (features[model.telling] - model.when_right).tolist(), strict=True
             )
+        ]
+        alternatives = [
+            Alternative(label_of(map(fault, other)), chance(other))
+            for other in near[:MOST_ALTERNATIVES]
+            if chance(other) >= SMALLEST_ALTERNATIVE
         ]
         return Diagnosis(
             True,
@@ -206,6 +276,6 @@ class PerParameter(Diagnoser, frozen=True, kw_only=True, tag="per_parameter"):
             chance(guilty),
             self.name,
             tuple(sorted(suspects, key=lambda suspect: -suspect.probability)),
-            tuple(Alternative(label_of(map(fault, other)), chance(other)) for other in near if chance(other) >= 0.005),
+            tuple(alternatives),
             tuple(rule),
         )

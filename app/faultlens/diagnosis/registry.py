@@ -1,4 +1,4 @@
-"""Every diagnoser, the preferred one first. A new one is a file and a line here."""
+"""Lists every diagnoser, the preferred one first. To add one, write its file and name it here."""
 
 from typing import get_args
 

@@ -1,21 +1,44 @@
-"""Fault signatures: where each fault puts the measurements, and how widely they scatter there."""
+"""A fault's signature says where the fault puts the measurements, and how widely they scatter there.
+
+Together the signatures are a mixture of multivariate Student-t distributions over whitened deviations w. A label
+may have several mixture components, such as one for each severity. A component has a center c, ν degrees of
+freedom, its own variance vₐ along each of a few orthonormal axes a, and one variance f, the floor, in all other
+directions. With p variables, a row's squared Mahalanobis distance and its weighted log density are
+
+    δ = |w − c|² / f + Σₐ (a · (w − c))² (1/vₐ − 1/f)
+    log density = peak − (ν + p) / 2 · log(1 + δ / ν)
+
+where the peak is the value at the center. The kernels call 1/vₐ − 1/f the `corrections`. Each category multiplies
+the density by the share of the row's level under the label.
+
+The tree diagnosers use the mixture to simulate training rows, to check a leaf's answer, to answer where a tree
+cannot, and to call a row unknown if its δ from every component is over the novelty threshold. The design and its
+constants are our heuristics. `signature_fit` estimates the mixture.
+"""
 
 from functools import cached_property
 
 import numpy as np
 import scipy
-from msgspec import Struct
+from msgspec import Struct, field
 
 from faultlens.arrays import Floats, Ints, kernel, kernel_step, require, require_floats, require_indices
 from faultlens.baseline.baseline import BROKEN, Baseline
 
-UNKNOWN, OVERRULED = -1, -2
-_OVERRULING_ODDS = 3.0
-_USUAL_LEVELS = 24.0
+UNKNOWN, OVERRULED = -1, -2  # These stand in place of a leaf's number.
+
+_OVERRULING_ODDS = 3.0  # A leaf gives a readable rule, so it stands unless another fault is this much more likely.
+_TYPICAL_MARGIN = 2.5  # A row within δ = p + this · √p of a component is typical of it, and the search can stop early.
+_LEVEL_DISTANCE = 4  # This turns a level's negative log share into squared distance, so that odd levels can be unknown.
+_LEVEL_ALLOWANCE = 24.0  # That distance is forgiven up to here, so levels count only when rarer than e⁻⁶ of the usual.
+
+_LARGEST_DEVIATION = 1e5  # Deviations are capped, so that their squares stay in range.
+_SMALLEST_LOG = -60  # Log densities are floored this far below the best, so that no probability is exactly 0.
 
 
 @kernel_step
 def _whiten(u: Floats, whitening: Floats, white: Floats) -> None:
+    """Write `whitening` @ `u` into `white`."""
     for i in range(len(u)):
         total = 0.0
         for j in range(len(u)):
@@ -24,33 +47,38 @@ def _whiten(u: Floats, whitening: Floats, white: Floats) -> None:
 
 
 @kernel_step
-def _along(white: Floats, cloud: int, axis: int, centers: Floats, axes: Floats) -> float:
+def _along(white: Floats, component: int, axis: int, centers: Floats, axes: Floats) -> float:
+    """Return the row's offset from a component's center along one of its axes."""
     total = 0.0
     for j in range(len(white)):
-        total += axes[cloud, axis, j] * (white[j] - centers[cloud, j])
+        total += axes[component, axis, j] * (white[j] - centers[component, j])
     return total
 
 
 @kernel_step
-def _distance(white: Floats, cloud: int, centers: Floats, axes: Floats, corrections: Floats, floors: Floats) -> float:
+def _distance(
+    white: Floats, component: int, centers: Floats, axes: Floats, corrections: Floats, floors: Floats
+) -> float:
+    """Return δ, the squared Mahalanobis distance of a whitened row from a component."""
     total = 0.0
     for j in range(len(white)):
-        total += (white[j] - centers[cloud, j]) ** 2
-    total /= floors[cloud]
+        total += (white[j] - centers[component, j]) ** 2
+    total /= floors[component]
     for axis in range(axes.shape[1]):
-        total += _along(white, cloud, axis, centers, axes) ** 2 * corrections[cloud, axis]
+        total += _along(white, component, axis, centers, axes) ** 2 * corrections[component, axis]
     return max(total, 0.0)
 
 
 @kernel
-def cloud_distances(
+def component_distances(
     deviations: Floats, whitening: Floats, centers: Floats, axes: Floats, corrections: Floats, floors: Floats
 ) -> Floats:
+    """Return δ of each complete row from each component, (rows, components)."""
     out, white = np.empty((len(deviations), len(centers))), np.empty(len(whitening))
     for row in range(len(deviations)):
         _whiten(deviations[row], whitening, white)
-        for cloud in range(len(centers)):
-            out[row, cloud] = _distance(white, cloud, centers, axes, corrections, floors)
+        for component in range(len(centers)):
+            out[row, component] = _distance(white, component, centers, axes, corrections, floors)
     return out
 
 
@@ -66,7 +94,12 @@ def distances_with_gaps(
     center_pulls: Floats,
     loadings: Floats,
 ) -> tuple[Floats, Floats]:
-    """The least distance that any filling of the gaps gives, and the log determinant of the gaps' precision."""
+    """Return what the marginal density of a row with gaps needs, as two arrays of (rows, components).
+
+    The first is the least δ that any filling of the gaps gives, which is the δ of the values that are present. The
+    second is the log determinant of the precision among the missing variables. The last three arguments come from
+    `Signatures._unwhitened`.
+    """
     width, shape = len(whitening), (len(deviations), len(centers))
     distances, log_determinants = np.empty(shape), np.zeros(shape)
     filled, white, pulls, gaps = np.empty(width), np.empty(width), np.empty(width), np.empty(width, np.int64)
@@ -77,33 +110,34 @@ def distances_with_gaps(
             filled[j], count = 0.0 if is_gap else deviations[row, j], count + is_gap
         _whiten(filled, whitening, white)
         _whiten(filled, gram, pulls)
-        # The missing directions, then the row itself: the lower half of their Gram matrix under a cloud's precision.
+        # `block` is the lower half of a Gram matrix under a component's precision: the missing directions, then
+        # the row itself. Eliminating the missing directions leaves the least distance in its last entry.
         block, along = np.empty((count + 1, count + 1)), np.empty(count + 1)
-        for cloud in range(len(centers)):
+        for component in range(len(centers)):
             for i in range(count):
-                block[count, i] = (pulls[gaps[i]] - center_pulls[cloud, gaps[i]]) / floors[cloud]
+                block[count, i] = (pulls[gaps[i]] - center_pulls[component, gaps[i]]) / floors[component]
                 for j in range(i + 1):
-                    block[i, j] = gram[gaps[i], gaps[j]] / floors[cloud]
+                    block[i, j] = gram[gaps[i], gaps[j]] / floors[component]
             for axis in range(axes.shape[1]):
-                along[count] = _along(white, cloud, axis, centers, axes)
+                along[count] = _along(white, component, axis, centers, axes)
                 for i in range(count):
-                    along[i] = loadings[cloud, axis, gaps[i]]
+                    along[i] = loadings[component, axis, gaps[i]]
                 for i in range(count + 1):
                     for j in range(i + 1):
-                        block[i, j] += along[i] * along[j] * corrections[cloud, axis]
-            block[count, count] = _distance(white, cloud, centers, axes, corrections, floors)
+                        block[i, j] += along[i] * along[j] * corrections[component, axis]
+            block[count, count] = _distance(white, component, centers, axes, corrections, floors)
             for pivot in range(count):
                 size = max(block[pivot, pivot], 1e-300)
-                log_determinants[row, cloud] += np.log(size)
+                log_determinants[row, component] += np.log(size)
                 for i in range(pivot + 1, count + 1):
                     for j in range(pivot + 1, i + 1):
                         block[i, j] -= block[i, pivot] / size * block[j, pivot]
-            distances[row, cloud] = max(block[count, count], 0.0)
+            distances[row, component] = max(block[count, count], 0.0)
     return distances, log_determinants
 
 
 @kernel
-def judge_leaves(
+def _check_leaves(
     deviations: Floats,
     whitening: Floats,
     centers: Floats,
@@ -117,80 +151,90 @@ def judge_leaves(
     leaves: Ints,
     named: Ints,
     order: Ints,
-    usual: Ints,
-    reach: float,
+    plausible: Ints,
+    novelty_threshold: float,
 ) -> Ints:
+    """This is the loop behind `Signatures.check_leaves`."""
     outcomes, white = leaves.copy(), np.empty(len(whitening))
-    typical, margin = min(reach, len(white) + 2.5 * np.sqrt(len(white))), np.log(_OVERRULING_ODDS)
+    typical = min(novelty_threshold, len(white) + _TYPICAL_MARGIN * np.sqrt(len(white)))
+    margin = np.log(_OVERRULING_ODDS)
     for row, leaf in enumerate(leaves):
         _whiten(deviations[row], whitening, white)
-        nearest, own, rival = np.inf, -np.inf, -np.inf
+        nearest, named_log, rival_log = np.inf, -np.inf, -np.inf
         for place in range(len(centers)):
-            if place == usual[leaf] and nearest <= typical:
-                break  # the other clouds are tried only for a row that is not typical of the leaf's own
-            cloud = order[leaf, place]
-            distance = _distance(white, cloud, centers, axes, corrections, floors)
-            peak, power, ratio = peaks[cloud], (freedoms[cloud] + len(white)) / 2, distance / freedoms[cloud]
+            if place == plausible[leaf] and nearest <= typical:
+                break  # The other components are tried only for a row that is typical of no plausible one.
+            component = order[leaf, place]
+            distance = _distance(white, component, centers, axes, corrections, floors)
+            peak, power, ratio = (
+                peaks[component],
+                (freedoms[component] + len(white)) / 2,
+                distance / freedoms[component],
+            )
             if level_logs.shape[1]:
-                peak += level_logs[row, classes[cloud]]
+                peak += level_logs[row, classes[component]]
                 # Levels that the fault all but never shows count as distance.
-                distance += max(0.0, -4 * level_logs[row, classes[cloud]] - _USUAL_LEVELS)
+                distance += max(0.0, -_LEVEL_DISTANCE * level_logs[row, classes[component]] - _LEVEL_ALLOWANCE)
             nearest = min(nearest, distance)
-            if classes[cloud] == named[leaf]:
-                own = max(own, peak - power * np.log(1 + ratio))
+            if classes[component] == named[leaf]:
+                named_log = max(named_log, peak - power * np.log(1 + ratio))
             # log(1 + r) is at least 2r / (2 + r), which rules most rivals out more cheaply.
-            elif (peak - own - margin) * (2 + ratio) > 2 * power * ratio:
-                rival = max(rival, peak - power * np.log(1 + ratio))
-        if nearest > reach:
+            elif (peak - named_log - margin) * (2 + ratio) > 2 * power * ratio:
+                rival_log = max(rival_log, peak - power * np.log(1 + ratio))
+        if nearest > novelty_threshold:
             outcomes[row] = UNKNOWN
-        elif rival > own + margin:
+        elif rival_log > named_log + margin:
             outcomes[row] = OVERRULED
     return outcomes
 
 
 @kernel
 def bounded(deviations: Floats, free: int) -> Floats:
-    """Deviations as a diagnoser sees them. A tied variable holds or is broken; by how much has no scale."""
+    """Return deviations, (rows, variables), as a diagnoser sees them.
+
+    The first `free` columns are capped. A tied variable either holds or is broken, and by how much has no scale, so
+    it becomes 0 or ±BROKEN.
+    """
     out = np.empty(deviations.shape)
     for row in range(len(out)):
         for column in range(deviations.shape[1]):
             value = deviations[row, column]
-            out[row, column] = (
-                np.sign(value) * (BROKEN if column >= free else 1e5) if column >= free or abs(value) > 1e5 else value
-            )
+            if column >= free:
+                value = np.sign(value) * BROKEN
+            elif abs(value) > _LARGEST_DEVIATION:
+                value = np.sign(value) * _LARGEST_DEVIATION
+            out[row, column] = value
     return out
 
 
 class Signatures(Struct, frozen=True, dict=True):
-    """A mixture of Student-t clouds in whitened space. A label may have several.
-
-    Each cloud has its own variance along a few axes, and one variance in all other directions.
-    """
+    """Holds the fitted mixture of Student-t components that the module's docstring describes."""
 
     whitening: Floats  # (variables, variables): deviations → the space where typical scatter is 1
-    classes: Ints  # (clouds,) each cloud's label
-    weights: Floats  # (clouds,)
-    centers: Floats  # (clouds, variables)
-    axes: Floats  # (clouds, axes, variables), orthonormal or 0
-    variances: Floats  # (clouds, axes)
-    floors: Floats  # (clouds,) the variance off the axes
-    freedoms: Floats  # (clouds,) degrees of freedom
+    classes: Ints  # (components,) each component's label
+    weights: Floats  # (components,)
+    centers: Floats  # (components, variables)
+    axes: Floats  # (components, axes, variables), orthonormal or 0
+    variances: Floats  # (components, axes)
+    floors: Floats  # (components,) the variance off the axes
+    freedoms: Floats  # (components,) degrees of freedom
     level_shares: tuple[Floats, ...]  # for each category, (labels, levels and a new one)
-    reach: float  # a row beyond this squared distance from every cloud is an unknown fault
+    # A row beyond this squared distance from every component is an unknown fault.
+    novelty_threshold: float = field(name="reach")
 
     def check(self, baseline: Baseline, labels: int) -> None:
         variables = baseline.size
         for shares, known in zip(self.level_shares, baseline.level_shares, strict=True):
             require_floats(shares, labels, len(known), positive=True)
-        require(self.variances.ndim == 2 and self.variances.size and self.reach > 0, "signatures")
-        clouds, axes = self.variances.shape
+        require(self.variances.ndim == 2 and self.variances.size and self.novelty_threshold > 0, "signatures")
+        components, axes = self.variances.shape
         require_floats(self.whitening, variables, variables)
-        require_indices(self.classes, clouds, below=labels)
-        require_floats(self.centers, clouds, variables)
-        require_floats(self.axes, clouds, axes, variables)
-        require_floats(self.variances, clouds, axes, positive=True)
+        require_indices(self.classes, components, below=labels)
+        require_floats(self.centers, components, variables)
+        require_floats(self.axes, components, axes, variables)
+        require_floats(self.variances, components, axes, positive=True)
         for values in (self.weights, self.floors, self.freedoms):
-            require_floats(values, clouds, positive=True)
+            require_floats(values, components, positive=True)
 
     @cached_property
     def _corrections(self) -> Floats:
@@ -206,7 +250,10 @@ class Signatures(Struct, frozen=True, dict=True):
         return self._peaks(self._log_determinants, len(self.whitening))
 
     def _peaks(self, log_determinants: Floats, variables: int | Ints) -> Floats:
-        """Each cloud's weighted log density at its center."""
+        """Return each component's weighted log density at its center, without the term that all share.
+
+        log weight + log Γ((ν + p) / 2) − log Γ(ν / 2) − p / 2 · log(ν / 2) − log |scale matrix| / 2
+        """
         half = self.freedoms / 2
         constants = (
             scipy.special.gammaln(half + variables / 2) - scipy.special.gammaln(half) - variables / 2 * np.log(half)
@@ -215,42 +262,68 @@ class Signatures(Struct, frozen=True, dict=True):
 
     @cached_property
     def _unwhitened(self) -> tuple[Floats, Floats, Floats]:
-        """How a step in each variable shows against every other, against each center, and along each axis."""
+        """These are the inner products of a step in each variable with every other, each center and each axis."""
         return self.whitening.T @ self.whitening, self.centers @ self.whitening, self.axes @ self.whitening
 
     def distances(self, deviations: Floats) -> Floats:
-        """Squared Mahalanobis distances of complete rows, (rows, clouds)."""
-        return cloud_distances(deviations, self.whitening, self.centers, self.axes, self._corrections, self.floors)
+        """Return δ of each complete row from each component, (rows, components)."""
+        return component_distances(deviations, self.whitening, self.centers, self.axes, self._corrections, self.floors)
 
     def level_logs(self, levels: Ints) -> Floats:
-        """(rows, labels): the log chance of each row's levels under each label. No columns without categories."""
+        """Return the log chance of each row's levels under each label, (rows, labels).
+
+        Each share is taken relative to the label's commonest level, and a missing level adds nothing. Without
+        categories the result has no columns.
+        """
         logs = np.zeros((len(levels), len(self.level_shares[0]) if self.level_shares else 0))
         for shares, codes in zip(self.level_shares, levels.T, strict=True):
             logs += np.where(codes[:, None] < 0, 0, np.log(shares.T[codes] / shares.max(axis=1)))
         return logs
 
-    def judge(self, deviations: Floats, levels: Ints, leaves: Ints, named: Ints, order: Ints, usual: Ints) -> Ints:
-        """Each complete row's leaf, or UNKNOWN or OVERRULED.
+    def check_leaves(
+        self, deviations: Floats, levels: Ints, leaves: Ints, named: Ints, order: Ints, plausible: Ints
+    ) -> Ints:
+        """Check a tree's `leaves`, (rows,), and return for each complete row its leaf, UNKNOWN or OVERRULED.
 
-        A leaf names a label, and has an `order` of the clouds. Its rows come from the first `usual` of them.
+        A row is unknown if it is beyond the novelty threshold of every component. Its leaf is overruled if another
+        label's best component is _OVERRULING_ODDS times as likely as the named label's best.
+
+        `named`, (leaves,), is each leaf's label, and `order`, (leaves, components), is the order in which to try
+        the components. A row that is typical of one of the first `plausible`, (leaves,), is not compared with the
+        rest.
         """
-        clouds = self.whitening, self.centers, self.axes, self._corrections, self.floors
+        components = self.whitening, self.centers, self.axes, self._corrections, self.floors
         densities = self.classes, self._log_peaks, self.freedoms
-        return judge_leaves(
-            deviations, *clouds, *densities, self.level_logs(levels), leaves, named, order, usual, self.reach
+        return _check_leaves(
+            deviations,
+            *components,
+            *densities,
+            self.level_logs(levels),
+            leaves,
+            named,
+            order,
+            plausible,
+            self.novelty_threshold,
         )
 
     def posterior(self, deviations: Floats, levels: Ints, labels: int) -> Floats:
-        """Each label's probability for complete rows, (rows, labels)."""
+        """Return each label's probability for complete rows, (rows, labels).
+
+        By Bayes' rule it is the share of the mixture's density that comes from the label's components.
+        """
         return self._posterior(self.distances(deviations), self._log_peaks, len(self.whitening), levels, labels)
 
     def posterior_with_gaps(self, deviations: Floats, levels: Ints, labels: int) -> Floats:
-        """The same for rows with NaNs, which are integrated out; all 0 for a row that is beyond reach."""
+        """Return each label's probability for rows with NaNs, which are integrated out.
+
+        A row beyond the novelty threshold gets all zeros. The threshold shrinks by the square root of the share of
+        variables present.
+        """
         present = (~np.isnan(deviations)).sum(axis=1, keepdims=True)
-        clouds = self.whitening, self.centers, self.axes, self._corrections, self.floors
-        distances, log_determinants = distances_with_gaps(deviations, *clouds, *self._unwhitened)
+        components = self.whitening, self.centers, self.axes, self._corrections, self.floors
+        distances, log_determinants = distances_with_gaps(deviations, *components, *self._unwhitened)
         peaks = self._peaks(self._log_determinants + log_determinants, present)
-        within = distances.min(axis=1, keepdims=True) <= self.reach * np.sqrt(present / len(self.whitening))
+        within = distances.min(axis=1, keepdims=True) <= self.novelty_threshold * np.sqrt(present / len(self.whitening))
         return np.asarray(self._posterior(distances, peaks, present, levels, labels) * within)
 
     def _posterior(self, distances: Floats, peaks: Floats, variables: int | Ints, levels: Ints, labels: int) -> Floats:
@@ -258,21 +331,25 @@ class Signatures(Struct, frozen=True, dict=True):
         if self.level_shares:
             logs += self.level_logs(levels)[:, self.classes]
         logs -= logs.max(axis=1, keepdims=True)
-        by_label = np.exp(np.maximum(logs, -60)) @ (self.classes[:, None] == np.arange(labels))
+        by_label = np.exp(np.maximum(logs, _SMALLEST_LOG)) @ (self.classes[:, None] == np.arange(labels))
         return np.asarray(by_label / by_label.sum(axis=1, keepdims=True))
 
     def draw(self, count: int, random: np.random.Generator, widen: float = 1.0) -> tuple[Floats, Ints]:
-        """Simulated deviations and levels."""
+        """Simulate about `count` rows, and return their deviations and their levels.
+
+        Each component gives rows in proportion to its weight. A row is center + widen · √(ν / χ²(ν)) · normal
+        noise, which is Student-t.
+        """
         sizes = np.ceil(count * self.weights).astype(np.int64)
         parts = []
-        for cloud, size in enumerate(sizes):
+        for component, size in enumerate(sizes):
             noise = random.standard_normal((size, len(self.whitening)))
-            root, axes = np.sqrt(self.floors[cloud]), self.axes[cloud]
-            noise = root * noise + (noise @ axes.T * (np.sqrt(self.variances[cloud]) - root)) @ axes
+            root, axes = np.sqrt(self.floors[component]), self.axes[component]
+            noise = root * noise + (noise @ axes.T * (np.sqrt(self.variances[component]) - root)) @ axes
             # A rounded count keeps the stream of random numbers the same when units change.
-            freedom = np.ceil(self.freedoms[cloud].round(6))
+            freedom = np.ceil(self.freedoms[component].round(6))
             tails = np.sqrt(freedom / random.chisquare(freedom, (size, 1)))
-            parts.append(self.centers[cloud] + widen * tails * noise)
+            parts.append(self.centers[component] + widen * tails * noise)
         labels = np.repeat(self.classes, sizes)
         levels = np.empty((len(labels), len(self.level_shares)), np.int64)
         for column, shares in enumerate(self.level_shares):

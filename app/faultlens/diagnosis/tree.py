@@ -1,4 +1,12 @@
-"""Growing and pruning CART trees (Breiman and others, 1984) with scikit-learn."""
+"""Classification trees (CART; Breiman and others, 1984), grown by scikit-learn and kept as plain arrays.
+
+1. `grow` or `grow_forest` fits scikit-learn's trees, on features rounded up to a grid.
+2. `pruned` cuts a grown tree back and copies it into a `Tree`, which is stored without pickle.
+3. `leaf_probabilities` estimates the class shares at each leaf.
+
+A `Tree` needs no scikit-learn. It finds each row's leaf in a compiled loop, and gives the conditions that lead to a
+leaf, from which a diagnoser writes its rule.
+"""
 
 from functools import cached_property
 from typing import Any
@@ -8,11 +16,23 @@ from msgspec import Struct
 
 from faultlens.arrays import Floats, Ints, kernel, require, require_floats, require_indices
 
+# Splits fall on hundredths. A printed rule is then exactly the tree's, and scikit-learn's
+# single precision holds every value it compares.
+_STEPS = 100
+_LARGEST = 1e5
+
+_FOREST_FEATURE_SHARE = 0.3  # Each split of a forest chooses among this share of the features, so its trees differ.
+_FOREST_LEAVES = 512  # This bounds the stored size of each tree in a forest.
+
 Bounds = dict[int, tuple[float, float]]  # feature → above this, and at most this
 
 
 class Tree(Struct, frozen=True, dict=True):
-    """Node 0 is the root. A row goes left if its feature is at most the threshold."""
+    """A binary tree is held as four arrays of shape (nodes,).
+
+    Node 0 is the root, and children come after their parent. A row goes left if its feature is at most the
+    threshold.
+    """
 
     features: Ints  # -1 at a leaf
     thresholds: Floats
@@ -44,10 +64,11 @@ class Tree(Struct, frozen=True, dict=True):
         return parents
 
     def leaves(self, rows: Floats) -> Ints:
+        """Return the number of the leaf that each of `rows`, (rows, features), falls in."""
         return _walk(rows, self.features, self.thresholds, self.left, self.right)
 
     def bounds(self, leaf: int) -> Bounds:
-        """The conditions on the way to a leaf, merged by feature, the root's first."""
+        """Return the conditions on the way to a leaf, merged by feature, with the root's first."""
         path, node = [], int(self.leaf_nodes[leaf])
         while node:
             path.append((int(self.parents[node]), node))
@@ -71,17 +92,13 @@ def _walk(rows: Floats, features: Ints, thresholds: Floats, left: Ints, right: I
     return leaves
 
 
-# Splits fall on hundredths. A printed rule is then exactly the tree's, and scikit-learn's
-# single precision holds every value it compares.
-_STEPS = 100
-_LARGEST = 1e5
-
-
 def on_grid(features: Floats) -> Any:
+    """Round features up to whole grid steps, which is how scikit-learn's trees see them."""
     return np.ceil(np.clip(features, -_LARGEST, _LARGEST) * _STEPS).astype(np.float32)
 
 
 def grow(features: Floats, classes: Ints, weights: Floats | None = None, **settings: Any) -> Any:
+    """Fit an unpruned Gini tree to `features`, (rows, features). The `settings` go to scikit-learn."""
     # Only training processes pay for this import.
     from sklearn.tree import DecisionTreeClassifier
 
@@ -89,16 +106,19 @@ def grow(features: Floats, classes: Ints, weights: Floats | None = None, **setti
 
 
 def grow_forest(features: Floats, classes: Ints, trees: int) -> list[Any]:
-    """Extremely randomised trees (Geurts and others, 2006)."""
+    """Fit extremely randomised trees (Geurts and others, 2006) to `features`, (rows, features)."""
     from sklearn.ensemble import ExtraTreesClassifier
 
-    forest = ExtraTreesClassifier(trees, max_features=0.3, max_leaf_nodes=512, random_state=0)
+    forest = ExtraTreesClassifier(
+        trees, max_features=_FOREST_FEATURE_SHARE, max_leaf_nodes=_FOREST_LEAVES, random_state=0
+    )
     return list(forest.fit(on_grid(features), classes).estimators_)
 
 
 def pruned(grown: Any, cost: float, columns: Ints | None = None) -> Tree:
-    """The subtree with the least (share of rows misclassified + cost · leaves), as plain arrays.
+    """Prune a grown tree by cost-complexity (Breiman and others, 1984), and return it as plain arrays.
 
+    The result is the smallest subtree that minimises (share of rows misclassified) + cost · (number of leaves).
     `columns` gives the place of each feature that the tree saw among those it will be given.
     """
     nodes = grown.tree_
@@ -127,7 +147,13 @@ def pruned(grown: Any, cost: float, columns: Ints | None = None) -> Tree:
 
 
 def leaf_probabilities(tree: Tree, counts: Floats, borrowed: float) -> Floats:
-    """Class shares at each leaf from its `counts`, plus `borrowed` rows' worth of its parent's shares."""
+    """Estimate the class shares at each leaf from its `counts`. Both are (leaves, classes).
+
+    From the root down, each node borrows some rows' worth of its parent's shares, so that a small leaf is not
+    certain:
+
+        shares = (counts + borrowed · parent's shares) / (rows + borrowed).
+    """
     totals = np.zeros((len(tree.features), counts.shape[1]))
     totals[tree.leaf_nodes] = counts
     for node in range(len(totals) - 1, 0, -1):

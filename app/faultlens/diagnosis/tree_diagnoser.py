@@ -1,4 +1,4 @@
-"""What the tree diagnosers share: a leaf gives the answer, and signatures say whether to trust it."""
+"""The tree diagnosers share this scheme: a leaf gives the answer, and the signatures say whether to trust it."""
 
 from functools import cached_property
 from itertools import repeat
@@ -10,31 +10,41 @@ from faultlens.arrays import Floats, Ints, has_gaps, require, require_floats, re
 from faultlens.baseline.baseline import Baseline
 from faultlens.coded import Coded, distinct_rows
 from faultlens.diagnosis.answers import Diagnosis, Rule, known_faults, unknown_fault
-from faultlens.diagnosis.diagnoser import Diagnoser, Evidence, Guesses, guesses_from, soften
+from faultlens.diagnosis.diagnoser import Diagnoser, Evidence, Guesses, guesses_from, is_valid_temperature, soften
 from faultlens.diagnosis.labels import faults_of
 from faultlens.diagnosis.patterns import pattern_rules
 from faultlens.diagnosis.signatures import OVERRULED, UNKNOWN, Signatures, bounded
 from faultlens.diagnosis.tree import Bounds
 
-_HAS_GAPS = -3
-_LABELS_A_LEAF = 12
+_HAS_GAPS = -3  # Like UNKNOWN and OVERRULED, this stands in place of a leaf's number.
+_LABELS_A_LEAF = 12  # A leaf stores only its leading labels, which bounds the model's size.
+_PLAUSIBLE = 0.001  # A row is first compared with the labels that are at least this probable at its leaf.
 
 
 def leading_labels(probabilities: Floats) -> tuple[Ints, Floats]:
-    """Each leaf's most probable labels and their probabilities; the rest round to nothing."""
+    """Keep each leaf's most probable labels from `probabilities`, (leaves, labels).
+
+    Returns the labels and their probabilities, both (leaves, a few), with the most probable first.
+    """
     labels = np.argsort(-probabilities.round(9), axis=1, kind="stable")[:, :_LABELS_A_LEAF].copy()
     return labels, np.maximum(np.take_along_axis(probabilities, labels, axis=1), 1e-9)
 
 
 def leaf_checks(labels: Ints, probabilities: Floats, signatures: Signatures, width: int) -> tuple[Ints, Ints, Ints]:
-    """The label that each leaf names; the clouds, its own and its plausible ones first; how many those are."""
+    """Prepare the `named`, `order` and `plausible` arguments of `Signatures.check_leaves`.
+
+    `labels` and `probabilities` come from `leading_labels`, and `width` is the number of labels. Each leaf's order
+    has the mixture components of the label that it names, then those of its other plausible labels, then the rest.
+    """
     nearness = np.zeros((len(labels), width), np.int64)
-    np.put_along_axis(nearness, labels, (probabilities >= 0.001) * (1 + (labels == labels[:, :1])), axis=1)
+    np.put_along_axis(nearness, labels, (probabilities >= _PLAUSIBLE) * (1 + (labels == labels[:, :1])), axis=1)
     nearness = nearness[:, signatures.classes]
     return labels[:, 0].copy(), np.argsort(-nearness, axis=1, kind="stable").copy(), (nearness > 0).sum(axis=1)
 
 
 class TreeDiagnoser(Diagnoser, frozen=True, kw_only=True):
+    """A subclass supplies the trees and the wording of their conditions, and this class gives the answers."""
+
     can_be_overruled: ClassVar[bool]
 
     signatures: Signatures
@@ -42,17 +52,21 @@ class TreeDiagnoser(Diagnoser, frozen=True, kw_only=True):
     leaf_probabilities: Floats
 
     def leaves(self, baseline: Baseline, deviations: Floats, levels: Ints) -> Ints:
+        """Return each row's leaf, (rows,)."""
         raise NotImplementedError
 
     def bounds(self, leaf: int) -> Bounds:
+        """Return the range of each feature that leads to a leaf."""
         raise NotImplementedError
 
     def condition(self, evidence: Evidence, feature: int, low: float, high: float) -> str:
-        """One merged condition of a rule, in the user's variable names."""
+        """Put `low` < feature ≤ `high` into words, with the user's variable names."""
         raise NotImplementedError
 
     def check(self, baseline: Baseline) -> None:
-        require(self.leaf_labels.ndim == 2 and self.leaf_labels.size and 0.1 < self.temperature < 100, "leaves")
+        require(
+            self.leaf_labels.ndim == 2 and self.leaf_labels.size and is_valid_temperature(self.temperature), "leaves"
+        )
         require_indices(self.leaf_labels, *self.leaf_labels.shape, below=len(self.labels))
         require_floats(self.leaf_probabilities, *self.leaf_labels.shape, positive=True)
         require(all(map(faults_of, self.labels)) and self.leaf_probabilities.max() <= 1.001, "labels")
@@ -64,15 +78,16 @@ class TreeDiagnoser(Diagnoser, frozen=True, kw_only=True):
 
     @cached_property
     def _answers(self) -> dict[int, Diagnosis]:
+        """Each leaf's diagnosis is built on first use and kept here."""
         return {UNKNOWN: unknown_fault(self.name)}
 
     def _outcomes(self, evidence: Evidence) -> tuple[Ints, Floats, Ints]:
-        """For the signalled rows: a leaf or the reason for none, their deviations, and their levels."""
+        """Return the signalled rows' leaves, deviations and levels. A negative leaf says why there is none."""
         deviations = bounded(evidence.deviations.compress(evidence.signalled, axis=0), evidence.baseline.free)
         levels = evidence.levels.compress(evidence.signalled, axis=0)
         leaves = self.leaves(evidence.baseline, deviations, levels)
-        judged = self.signatures.judge(deviations, levels, leaves, *self._leaf_checks)
-        leaves = judged if self.can_be_overruled else np.where(judged == UNKNOWN, UNKNOWN, leaves)
+        checked = self.signatures.check_leaves(deviations, levels, leaves, *self._leaf_checks)
+        leaves = checked if self.can_be_overruled else np.where(checked == UNKNOWN, UNKNOWN, leaves)
         if has_gaps(deviations):
             leaves[np.isnan(deviations).any(axis=1)] = _HAS_GAPS
         if levels.size:
@@ -118,7 +133,11 @@ class TreeDiagnoser(Diagnoser, frozen=True, kw_only=True):
         return self._answers[leaf]
 
     def _without_tree(self, evidence: Evidence, deviations: Floats, levels: Ints) -> list[Diagnosis]:
-        """For overruled leaves, and for rows with gaps: guessing a split's value would feign certainty."""
+        """Diagnose rows by the signatures alone.
+
+        This serves rows whose leaf was overruled, and rows with gaps, where guessing a split's value would feign
+        certainty.
+        """
         labels, gappy = len(self.labels), np.isnan(deviations.sum(axis=1))
         probabilities = np.empty((len(deviations), labels))
         for rows, posterior in ((~gappy, self.signatures.posterior), (gappy, self.signatures.posterior_with_gaps)):
