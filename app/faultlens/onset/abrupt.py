@@ -1,4 +1,7 @@
-"""Changes that need no statistics: a constant moves, a relation breaks, a new level appears, a drifting value jumps."""
+"""Dates the changes that need no statistics, by heuristics of ours.
+
+They are a constant that moves, a relation that breaks, a new level that appears and a drifting value that jumps.
+"""
 
 from typing import NamedTuple
 
@@ -8,7 +11,9 @@ from faultlens.arrays import Ints
 from faultlens.baseline.categories import NEVER
 from faultlens.baseline.rows import Rows
 
-_SMALLEST_JUMP = 7.0  # in sd of a step
+_LASTING_SHARE = 0.25  # Breaks in more than this share of the remaining rows are a state, not a glitch.
+_SMALLEST_JUMP = 7.0  # A jump is over this many sd of a step, far beyond what noise gives.
+_JUMP_MARGIN = 1.5  # It is also over this multiple of Phase I's largest step, since some variables jump in control.
 
 
 class Break(NamedTuple):
@@ -17,19 +22,24 @@ class Break(NamedTuple):
 
 
 def first_break(rows: Rows, phase1: Rows) -> Break | None:
+    """Find the earliest abrupt change in `rows`, or return None if there is none.
+
+    A break starts at the row that maximises the sum of (broken − _LASTING_SHARE) from there to the end, if that sum
+    is positive. A jump is a drifting variable's largest step, if it is still large with the two steps beside it
+    added.
+    """
     baseline = rows.baseline
     new = [len(shares) - 1 if shares[-1] <= NEVER else -2 for shares in baseline.level_shares]
     broken = np.concatenate([np.abs(rows.deviations[:, baseline.free :]) > 0, rows.levels == new], axis=1)
-    # From each row on, whether breaks are common enough to be a state, not a glitch.
-    support = np.cumsum((broken - 0.25)[::-1], axis=0)[::-1]
-    starts = {baseline.free + at: int(own.argmax()) for at, own in enumerate(support.T) if own.max() > 0}
+    support = np.cumsum((broken - _LASTING_SHARE)[::-1], axis=0)[::-1]
+    starts = {baseline.free + at: int(sums.argmax()) for at, sums in enumerate(support.T) if sums.max() > 0}
     for column in baseline.drifting:
         steps, usual = (np.nan_to_num(part.deviations[:, column]) for part in (rows, phase1))
         at = int(np.abs(steps).argmax())
         # A spike comes straight back.
-        if abs(steps[max(at - 1, 0) : at + 2].sum()) > max(_SMALLEST_JUMP, 1.5 * np.abs(usual).max()):
+        if abs(steps[max(at - 1, 0) : at + 2].sum()) > max(_SMALLEST_JUMP, _JUMP_MARGIN * np.abs(usual).max()):
             starts[column] = at
     if not starts:
         return None
     start = min(starts.values())
-    return Break(start, np.array([column for column, own in starts.items() if own == start]))
+    return Break(start, np.array([column for column, row in starts.items() if row == start]))

@@ -1,8 +1,14 @@
-"""When a series changed, assuming no particular distribution.
+"""The default onset method finds when a series changed, and assumes no particular distribution.
 
-Each verdict gives several signals: one for each variable's level, one for each variable's spread,
-and a few for all of them together. Phase I's own ranks turn each into a standard normal score.
-A step in any one signal, at any place, is then weighed by its Bayes factor.
+Each verdict gives several signals: one for each variable's level, one for each variable's spread, and a few for all
+of them together. Phase I's own ranks turn each into a standard normal score (see `reference`).
+
+`scan` then weighs the hypothesis "this signal stepped just before this verdict" against no change, for every signal
+and verdict, by its Bayes factor. Weighted by their priors and added over the signals, the factors give the
+posterior of the start. Added over the starts too, they give the odds that anything changed. `summarise` turns the
+posterior into a date and an interval, and `nature_of_change` says what changed.
+
+One lasting change is assumed. The method, its priors and its thresholds are our heuristics.
 """
 
 from typing import Literal, NamedTuple
@@ -15,20 +21,49 @@ from faultlens.baseline.rows import Rows
 from faultlens.charts.spread import scale_scores
 from faultlens.onset.reference import ReferenceDistribution, blocks, normal_scores, signals_of
 
-_STEP_SIZES = np.array([0.4, 0.9, 2.0])  # in sd of a signal, each give or take a third
-_RISING_SPREAD = 0.9  # the prior chance that a change in spread is a rise
+# The prior on what changed. The five shares add up to 1.
+_ONE_LEVEL_SHARE = 0.25  # One variable's level moves.
+_COMMON_LEVEL_SHARE = 0.1  # The variables move along their first principal axis.
+_EVERY_LEVEL_SHARE = 0.1  # Every variable shifts a little, each its own way.
+_ONE_SPREAD_SHARE = 0.45  # One variable's spread changes.
+_COMMON_SPREAD_SHARE = 0.1  # The spread of all the variables changes.
+
+# The prior on the size, direction and time of the change
+_STEP_SIZES = np.array([0.4, 0.9, 2.0])  # A step may be small, middling or large, in sd of its signal.
+_SIZE_TO_SPREAD = 3  # Each size is give or take a third, so that the three cover the sizes between them.
+_EVERY_LEVEL_SD = 0.7  # Where every variable shifts, the shifts have this sd.
+_RISING_SPREAD = 0.9  # A change in spread is usually a rise.
+_RECENT_SHARE = 0.5  # People ask soon after a signal, so this share of the prior favours recent starts.
+
+_LEVEL_DOUBT = 2  # The level before the change may miss Phase I's by this many times the variance of Phase I's mean.
+_SHORT_SERIES = 10  # A series of no more verdicts than this is too short to estimate its own noise.
+_INTERVAL = (0.04, 0.96)  # These quantiles are a little wide, since the interval promises at least 90%.
+
+# Naming the change
+_STRONG = 6.0  # Beyond this many sd the scan's ranks saturate, and cannot tell a shift from a stretch.
+_CLEAR_SHIFT = 3  # In single rows a shift raises the scale scores too, so one of this many sd can overrule the scan.
+_CLEAR_LOG_ODDS = 3  # Odds of about 20 to 1 count as clear evidence for a signal.
+_SHARE_OF_STRETCH = 0.5  # If all the spread changed, the variables with over this share of the largest are named.
+_SHARE_OF_EVIDENCE = 0.3  # Otherwise a further variable needs this share of the best log odds.
+
+ChangeKind = Literal["mean", "variance"]
 
 
 class Scan(NamedTuple):
-    posterior: Floats  # that each verdict is the first changed one, given a change
+    posterior: Floats  # (verdicts,): that each verdict is the first changed one, given a change
     changed: bool
-    by_signal: Floats  # the log odds of a change in each signal
+    by_signal: Floats  # (signals,): the log odds of a change in each signal
 
 
-def _gaps(scores: Floats, noise: Floats, doubt: Floats) -> tuple[Floats, Floats]:
-    """For a step before each verdict: the level after it less the level before, and that gap's variance by chance.
+def _level_gaps(scores: Floats, noise: Floats, doubt: Floats) -> tuple[Floats, Floats]:
+    """Return, for a step before each verdict, the level after it less the level before, and that gap's variance.
 
-    `doubt` is the variance of the level that Phase I leads one to expect.
+    `scores` and both results are (verdicts, signals). `noise` is a score's variance, and `doubt` is the prior
+    variance of the level before the step, which Phase I puts at 0. With k of the n verdicts before the step, that
+    level has the posterior variance v = 1 / (1/doubt + k/noise), and
+
+        gap = (mean of the later scores) − v · (sum of the earlier scores) / noise
+        variance = noise / (n − k) + v.
     """
     count = len(scores)
     before, sums = np.arange(count)[:, None], np.cumsum(scores, axis=0) - scores
@@ -38,49 +73,70 @@ def _gaps(scores: Floats, noise: Floats, doubt: Floats) -> tuple[Floats, Floats]
 
 
 def _log_factors(gap: Floats, variance: Floats, step: float, spread: float) -> Floats:
-    """For a step of this size, give or take `spread`, against none."""
+    """Return the log Bayes factor of a step of size `step`, give or take `spread`, against no step.
+
+    It is log N(gap; step, variance + spread²) − log N(gap; 0, variance), where N is the normal density.
+    """
     wider = variance + spread**2
     return np.asarray((gap**2 / variance - (gap - step) ** 2 / wider - np.log(wider / variance)) / 2)
 
 
 def _log_step_factors(gap: Floats, variance: Floats, rising: Floats) -> Floats:
-    """For a step of any of the sizes. `rising` is each signal's prior chance that it goes up."""
+    """Return the log Bayes factor, (verdicts, signals), averaged over the step sizes and both directions.
+
+    `rising`, (signals,), is the prior chance that each signal's step goes up.
+    """
     steps = [(step, rising if step > 0 else 1 - rising) for step in (*_STEP_SIZES, *-_STEP_SIZES)]
-    logs = np.array([_log_factors(gap, variance, step, step / 3) + np.log(prior) for step, prior in steps])
+    logs = np.array(
+        [_log_factors(gap, variance, step, step / _SIZE_TO_SPREAD) + np.log(prior) for step, prior in steps]
+    )
     largest = logs.max(axis=0)
     return np.asarray(largest + np.log(np.exp(np.maximum(logs - largest, -40)).sum(axis=0) / len(_STEP_SIZES)))
 
 
 def _jitter(scores: Floats) -> Floats:
-    """The series' own variance from one verdict to the next, where that is more than Phase I's."""
-    if len(scores) <= 10:
+    """Estimate each signal's noise from the series itself, (signals,), as half the mean squared successive
+    difference.
+
+    A single step hardly affects this estimate. It is floored at Phase I's variance, which is 1.
+    """
+    if len(scores) <= _SHORT_SERIES:
         return np.ones(scores.shape[1])
     return np.asarray(np.maximum((np.diff(scores, axis=0) ** 2).mean(axis=0) / 2, 1))
 
 
 def scan(series: Rows, usual: ReferenceDistribution) -> Scan:
+    """Weigh a step in each signal before each verdict of one run, against the reference distribution `usual`.
+
+    The evidence for start t is prior(t) · Σ share · Bayes factor, summed over the signals. Part of the prior on t
+    is uniform, and the rest is in proportion to 1 / (the verdicts from t to the end). A missing value gets the
+    score 0.
+    """
     baseline, count, known = series.baseline, len(series.runs), usual.known
     signals = signals_of(series, usual.freedom, usual.leading)
     free, width = baseline.free, signals.shape[1]
 
-    gaps = np.isnan(series.deviations[:, :free]) | ~series.scorable[:, None]
-    absent = np.column_stack([gaps, gaps.any(axis=1)] * 2)
+    missing = np.isnan(series.deviations[:, :free]) | ~series.scorable[:, None]
+    absent = np.column_stack([missing, missing.any(axis=1)] * 2)
 
     # Phase I's own rows fit their estimate a little better than new rows do.
     misfit = np.where(
         np.arange(width) > free, min(free / baseline.freedom, 1) * np.sqrt(max(baseline.group_size, 1)), 0
     )
     misfit[-1] *= np.sqrt(free)
-    shares = np.concatenate([np.full(free, 0.25 / free), [0.1], np.full(free, 0.45 / free), [0.1]])
-    # People ask soon after a signal, so half of the prior lies on recent starts.
+    level_shares = np.append(np.full(free, _ONE_LEVEL_SHARE / free), _COMMON_LEVEL_SHARE)
+    spread_shares = np.append(np.full(free, _ONE_SPREAD_SHARE / free), _COMMON_SPREAD_SHARE)
+    shares = np.concatenate([level_shares, spread_shares])
     recent = 1 / np.arange(count, 0, -1)
-    starts = np.log(0.5 / count + 0.5 * recent / recent.sum())
+    starts = np.log((1 - _RECENT_SHARE) / count + _RECENT_SHARE * recent / recent.sum())
     rising = np.where(np.arange(width) > free, _RISING_SPREAD, 0.5)
     evidence, by_signal = np.full(count, -np.inf), np.empty(width)
     for columns in blocks(count, width):
-        scores, memory = normal_scores(signals[:, columns], usual.ranks[columns]), usual.memory[columns]
+        scores = normal_scores(signals[:, columns], usual.ranks[columns])
         scores[absent[:, columns]] = 0
-        gap, variance = _gaps(scores, memory * _jitter(scores), 2 * memory / known + misfit[columns] ** 2)
+        long_run = usual.long_run_variance[columns]
+        doubt = _LEVEL_DOUBT * long_run / known + misfit[columns] ** 2
+        gap, variance = _level_gaps(scores, long_run * _jitter(scores), doubt)
         factors = _log_step_factors(gap, variance, rising[columns]) + np.log(shares[columns]) + starts[:, None]
         evidence = np.logaddexp(evidence, np.logaddexp.reduce(factors, axis=1))
         by_signal[columns] = np.logaddexp.reduce(factors, axis=0)
@@ -89,28 +145,29 @@ def scan(series: Rows, usual: ReferenceDistribution) -> Scan:
         white, together = series.completed() @ baseline.whitening.T, starts.copy()
         for columns in blocks(count, free):
             scores = np.where(
-                gaps.any(axis=1, keepdims=True), 0, normal_scores(white[:, columns], usual.white_ranks[columns])
+                missing.any(axis=1, keepdims=True), 0, normal_scores(white[:, columns], usual.white_ranks[columns])
             )
-            together += _log_factors(*_gaps(scores, _jitter(scores), np.array([2 / known])), 0, 0.7).sum(axis=1)
-        evidence = np.logaddexp(evidence, together + np.log(0.1))
+            gap, variance = _level_gaps(scores, _jitter(scores), np.array([_LEVEL_DOUBT / known]))
+            together += _log_factors(gap, variance, 0, _EVERY_LEVEL_SD).sum(axis=1)
+        evidence = np.logaddexp(evidence, together + np.log(_EVERY_LEVEL_SHARE))
     total = np.logaddexp.reduce(evidence)
     return Scan(np.exp(evidence - total), bool(total > np.log(usual.decisive_odds)), by_signal)
 
 
 def summarise(posterior: Floats) -> tuple[int, int, int]:
-    """The median, which has the least absolute error, and a central 90% interval."""
-    low, middle, high = np.searchsorted(np.cumsum(posterior), [0.04, 0.5, 0.96]).clip(0, len(posterior) - 1).tolist()
+    """Return the posterior's median, which has the least absolute error, and the two ends of its interval."""
+    places = np.searchsorted(np.cumsum(posterior), [0.5, *_INTERVAL])
+    middle, low, high = places.clip(0, len(posterior) - 1).tolist()
     return middle, low, high
 
 
-ChangeKind = Literal["mean", "variance"]
-
-
-_STRONG = 6.0  # in sd; beyond this the scan's ranks saturate, and cannot tell a shift from a stretch
-
-
 def nature_of_change(rows: Rows, start: int, found: Scan) -> tuple[ChangeKind, Ints]:
-    """Whether a shift or a stretch better explains the verdicts from `start`, and in which variables."""
+    """Say whether a shift or a stretch better explains the verdicts from `start`, and in which variables.
+
+    The scan's odds decide, unless the change is so strong that its sizes in sd must be compared instead. A shift
+    names the variables that stepwise RAM flags in the mean after the change. A stretch names those with the most
+    evidence of a change in spread. The variable with the strongest evidence comes first.
+    """
     baseline, free = rows.baseline, rows.baseline.free
     after = np.flatnonzero(rows.scorable)[-max(int(rows.scorable[start:].sum()), 1) :]
     points = rows.completed()
@@ -131,11 +188,15 @@ def nature_of_change(rows: Rows, start: int, found: Scan) -> tuple[ChangeKind, I
     if max(shift.max(), plain.max(), stretch.max()) > _STRONG:
         is_shift = max(shift.max(), plain.max()) >= stretch.max()
     else:
-        is_shift = levels.max() >= spreads.max() or (rows.subgroups is None and shift.max() > max(stretch.max(), 3))
+        is_shift = levels.max() >= spreads.max() or (
+            rows.subgroups is None and shift.max() > max(stretch.max(), _CLEAR_SHIFT)
+        )
     if is_shift:
         order = np.argsort(-shift, kind="stable")
         return "mean", order[flagged[0][order]] if flagged.any() else order[:1]
-    if spreads[-1] > spreads[:-1].max() + 3:
-        return "variance", np.argsort(-stretch, kind="stable")[: max((stretch > 0.5 * stretch.max()).sum(), 1)]
+    if spreads[-1] > spreads[:-1].max() + _CLEAR_LOG_ODDS:
+        named = max((stretch > _SHARE_OF_STRETCH * stretch.max()).sum(), 1)
+        return "variance", np.argsort(-stretch, kind="stable")[:named]
     order = np.argsort(-spreads[:-1], kind="stable")
-    return "variance", order[: 1 + (spreads[order[1:]] > max(3, 0.3 * spreads.max())).sum()]
+    needed = max(_CLEAR_LOG_ODDS, _SHARE_OF_EVIDENCE * spreads.max())
+    return "variance", order[: 1 + (spreads[order[1:]] > needed).sum()]
