@@ -1,1 +1,1 @@
-"""SQL and migrations, nothing else."""
+"""The store holds the SQL and the migrations, and nothing else."""

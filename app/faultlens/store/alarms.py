@@ -1,4 +1,4 @@
-"""Alarms. The columns repeat the parts of `content` that lists are drawn by."""
+"""Reads and writes alarms. Their columns repeat the parts of `content` that lists filter and sort by."""
 
 from collections.abc import Sequence
 from typing import cast
@@ -15,7 +15,7 @@ _SAVE = alarms.update().where(alarms.c.id == sa.bindparam("alarm"))
 
 
 def reserve(connection: sa.Connection, stream: int, model: str) -> int:
-    """The id of an alarm that `save` fills in before the transaction ends."""
+    """Insert a blank alarm and return its id. `save` must fill it in before the transaction ends."""
     blank = {"state": "open", "first_sequence": 0, "last_sequence": 0, "signals": 0, "content": b""}
     return int(connection.execute(_ADD, {"stream": stream, "model": model, **blank}).scalar_one())
 
@@ -29,6 +29,7 @@ def find(connection: sa.Connection, alarm: int) -> bytes | None:
 
 
 def newest(connection: sa.Connection, before: int | None, limit: int | None, **wanted: object) -> Sequence[bytes]:
+    """Return the contents of the newest alarms with an id below `before`, and the `wanted` column values."""
     query = _CONTENT.where(*(alarms.c[name] == value for name, value in wanted.items() if value is not None))
     if before is not None:
         query = query.where(alarms.c.id < before)
@@ -36,6 +37,7 @@ def newest(connection: sa.Connection, before: int | None, limit: int | None, **w
 
 
 def largest(connection: sa.Connection, stream: int, start: int, end: int, limit: int) -> Sequence[bytes]:
+    """Return the contents of the alarms with the most signals, among those that overlap a range of sequences."""
     query = _CONTENT.where(alarms.c.stream == stream, alarms.c.last_sequence >= start, alarms.c.first_sequence < end)
     return connection.scalars(
         query.order_by(alarms.c.signals.desc(), alarms.c.first_sequence.desc()).limit(limit)

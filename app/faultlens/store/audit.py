@@ -1,4 +1,4 @@
-"""Who changed what. An entry is written in the transaction of its change."""
+"""The audit list records who changed what. An entry is written in the transaction of its change."""
 
 from datetime import datetime
 from typing import Annotated, Any

@@ -1,4 +1,4 @@
-"""Times as the database holds them: microseconds since 1970."""
+"""Converts times to and from stamps, the microseconds since 1970 that the database holds."""
 
 from datetime import UTC, datetime, timedelta
 

@@ -1,4 +1,4 @@
-"""The connection, its transactions, and bringing the schema up to date."""
+"""Connects to SQLite or PostgreSQL, runs transactions, and brings the schema up to date."""
 
 import logging
 import sqlite3
@@ -16,10 +16,18 @@ from faultlens.errors import BadInputError, UnavailableError
 log = logging.getLogger("faultlens")
 _Key = TypeVar("_Key")
 
+_KEYS_A_STATEMENT = 5000  # Both databases limit a statement's parameters.
+_EXTRA_CONNECTIONS = 25  # The pool may open this many more in a burst, so that threads seldom wait for one.
+_SQLITE_BUSY_MS = 30_000  # SQLite has one writer at a time, and the others wait this long for their turn.
+_IDLE_SECONDS = 120  # A replica that hangs in a transaction must not hold a stream's lock for ever.
+_LOCK_SECONDS = 130  # This is longer, so that whoever waits for a hung replica's lock outlasts it.
+# A PostgreSQL server that has vanished is noticed in seconds. The URL can override these.
+_POSTGRESQL_TIMEOUTS = {"connect_timeout": "5", "tcp_user_timeout": "20000", "keepalives_idle": "10"}
+
 
 def _prepare_sqlite(connection: Any, _: object) -> None:
     connection.isolation_level = None  # transactions are begun below, so that they cover DDL and reads too
-    for pragma in ("busy_timeout=30000", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+    for pragma in (f"busy_timeout={_SQLITE_BUSY_MS}", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
         connection.execute(f"PRAGMA {pragma}")
 
 
@@ -29,8 +37,9 @@ def _begin_sqlite(connection: sa.Connection) -> None:
 
 
 def _prepare_postgresql(connection: Any, _: object) -> None:
-    # A replica that hangs must not hold a stream's lock for ever.
-    connection.execute("SET idle_in_transaction_session_timeout = '120s'; SET lock_timeout = '130s'")
+    connection.execute(
+        f"SET idle_in_transaction_session_timeout = '{_IDLE_SECONDS}s'; SET lock_timeout = '{_LOCK_SECONDS}s'"
+    )
     connection.execute(
         "SELECT set_config(name, 'on', false) FROM pg_settings WHERE name = 'synchronous_commit' AND setting = 'off'"
     )
@@ -38,7 +47,7 @@ def _prepare_postgresql(connection: Any, _: object) -> None:
 
 
 def lock(connection: sa.Connection, subject: str) -> None:
-    """Until the transaction ends. In SQLite a writer already holds the whole database."""
+    """Lock `subject` until the transaction ends. In SQLite a writer already holds the whole database."""
     if connection.dialect.name == "postgresql":
         connection.execute(
             sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtextextended(f"faultlens {subject}", 0)))
@@ -57,13 +66,13 @@ def _upsert(dialect: str, table: sa.Table, column: str | None) -> sa.Insert:
 
 
 def upsert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]], column: str | None = None) -> None:
-    """Where a row is there already, only `column` changes."""
+    """Insert `rows`. Where one is there already, only `column` changes, or nothing if no column is given."""
     connection.execute(_upsert(connection.dialect.name, table, column), rows)
 
 
 def in_chunks(keys: Sequence[_Key]) -> Iterator[Sequence[_Key]]:
-    """Both databases limit a statement's parameters."""
-    return (keys[start : start + 5000] for start in range(0, len(keys), 5000))
+    """Split `keys` into chunks that each fit one statement."""
+    return (keys[start : start + _KEYS_A_STATEMENT] for start in range(0, len(keys), _KEYS_A_STATEMENT))
 
 
 @cache
@@ -75,7 +84,10 @@ def _by_key(table: sa.Table, several: bool) -> sa.Select[Any]:
 
 
 def find_keys(connection: sa.Connection, table: sa.Table, stream: int, keys: Sequence[bytes]) -> Iterator[sa.Row[Any]]:
-    """A list is written into the statement anew each time, so one key, the usual case, goes without."""
+    """Yield a stream's rows of `table` that have one of these keys.
+
+    A list is written into the statement anew each time, so one key, the usual case, is looked up without a list.
+    """
     for chunk in in_chunks(keys):
         yield from connection.execute(
             _by_key(table, len(chunk) > 1), {"stream": stream, "keys": chunk if len(chunk) > 1 else chunk[0]}
@@ -87,14 +99,13 @@ def _engine(url: str, seldom_used: bool) -> sa.Engine:
         address = sa.make_url(url)
     except (sa.exc.ArgumentError, ValueError):
         address = sa.URL.create("")
-    options: dict[str, Any] = {"hide_parameters": True, "max_overflow": 25}
+    options: dict[str, Any] = {"hide_parameters": True, "max_overflow": _EXTRA_CONNECTIONS}
     if address.drivername == "sqlite" and address.database not in (None, "", ":memory:"):
         engine = sa.create_engine(address, **options)
         sa.event.listen(engine, "connect", _prepare_sqlite)
         sa.event.listen(engine, "begin", _begin_sqlite)
     elif address.get_backend_name() in ("postgresql", "postgres"):
-        patience = {"connect_timeout": "5", "tcp_user_timeout": "20000", "keepalives_idle": "10"}
-        address = address.set(drivername="postgresql+psycopg", query={**patience, **address.query})
+        address = address.set(drivername="postgresql+psycopg", query={**_POSTGRESQL_TIMEOUTS, **address.query})
         engine = sa.create_engine(address, pool_pre_ping=seldom_used, **options)
         sa.event.listen(engine, "connect", _prepare_postgresql)
     else:

@@ -1,4 +1,4 @@
-"""A stream's verdicts, and the coarser points that are drawn from them."""
+"""Reads and writes a stream's verdicts, and the coarser points that are drawn from them."""
 
 from collections.abc import Iterator, Sequence
 from operator import ge, lt
@@ -10,7 +10,7 @@ from faultlens.store.database import in_chunks
 from faultlens.store.pending import Pending
 from faultlens.store.schema import points, receipts, stream_versions, verdicts
 
-_EXPIRING_AT_ONCE = 5000  # so that writers never wait long
+_EXPIRING_AT_ONCE = 5000  # Rows expire in small batches, so that writers never wait long.
 _INSERTS = {table.name: table.insert() for table in (verdicts, receipts, points, stream_versions)}
 _BETWEEN = (
     sa.select(verdicts.c.content)
@@ -21,7 +21,7 @@ _BETWEEN = (
 
 
 class Selection(NamedTuple):
-    """`until` and `end` are exclusive."""
+    """Selects verdicts by time, sequence, status and alarm. `until` and `end` are exclusive."""
 
     since: int | None = None
     until: int | None = None
@@ -36,10 +36,12 @@ def append(pending: Pending, table: str, row: dict[str, Any]) -> None:
 
 
 def between(connection: sa.Connection, stream: int, start: int, end: int) -> Sequence[bytes]:
+    """Return the contents of the verdicts from sequence `start` up to, but not including, `end`."""
     return connection.scalars(_BETWEEN, {"stream": stream, "start": start, "end": end}).all()
 
 
 def numbered(connection: sa.Connection, stream: int, sequences: Sequence[int]) -> Iterator[bytes]:
+    """Yield the contents of the verdicts that have these sequence numbers."""
     for chunk in in_chunks(sequences):
         yield from connection.scalars(
             sa.select(verdicts.c.content).where(verdicts.c.stream == stream, verdicts.c.sequence.in_(chunk))
@@ -55,19 +57,22 @@ def page(
     backwards: bool = False,
     after: tuple[int, int] | None = None,
 ) -> Sequence[tuple[int, int, bytes]]:
-    """Each verdict's time, sequence and content. `after` is the time and sequence of the one before the page."""
+    """Return the time, sequence and content of each verdict on one page.
+
+    `after` is the time and sequence of the verdict before the page.
+    """
     column = verdicts.c
     query = sa.select(column.time, column.sequence, column.content).where(column.stream == stream).limit(limit)
     tests = (ge, column.time), (lt, column.time), (ge, column.sequence), (lt, column.sequence)
-    for (compare, own), bound in zip(tests, selection, strict=False):
-        query = query if bound is None else query.where(compare(own, bound))
-    for own, wanted in ((column.status, selection.status), (column.alarm, selection.alarm)):
-        query = query if wanted is None else query.where(own == wanted)
+    for (compare, field), bound in zip(tests, selection, strict=False):
+        query = query if bound is None else query.where(compare(field, bound))
+    for field, wanted in ((column.status, selection.status), (column.alarm, selection.alarm)):
+        query = query if wanted is None else query.where(field == wanted)
     order = (column.time, column.sequence)[not by_time :]
     if after:
         place, last = sa.tuple_(*order), sa.tuple_(*(sa.literal(part, sa.BigInteger) for part in after[not by_time :]))
         query = query.where(place < last if backwards else place > last)
-    return connection.execute(query.order_by(*(own.desc() if backwards else own for own in order))).all()
+    return connection.execute(query.order_by(*(field.desc() if backwards else field for field in order))).all()
 
 
 def first_sequence(connection: sa.Connection, stream: int) -> int | None:
@@ -82,7 +87,7 @@ def points_between(connection: sa.Connection, stream: int, step: int, start: int
 
 
 def versions_between(connection: sa.Connection, stream: int, start: int, end: int) -> list[tuple[int, str, int]]:
-    """Each change of version, after the one that was in force at `start`."""
+    """Return the sequence, model and version in force at `start`, then those of each change before `end`."""
     column = stream_versions.c
     changes = sa.select(column.sequence, column.model, column.version).where(column.stream == stream)
     before = changes.where(column.sequence <= start).order_by(column.sequence.desc()).limit(1)
@@ -91,7 +96,7 @@ def versions_between(connection: sa.Connection, stream: int, start: int, end: in
 
 
 def expire(connection: sa.Connection, stream: int, before: int, steps: Sequence[int]) -> bool:
-    """Delete some of what arrived before a time. Returns whether there was any."""
+    """Delete one batch of what arrived before a time, and say whether there was any."""
     keys = sa.select(receipts.c.key).where(receipts.c.stream == stream, receipts.c.received_at < before)
     stale = receipts.delete().where(receipts.c.stream == stream, receipts.c.key.in_(keys.limit(_EXPIRING_AT_ONCE)))
     if connection.execute(stale).rowcount:  # first, so that none is left without its verdict

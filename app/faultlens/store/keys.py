@@ -1,4 +1,4 @@
-"""Named API keys, stored hashed."""
+"""Creates, lists and revokes named API keys. Only their hashes are stored."""
 
 import hashlib
 import secrets
@@ -11,6 +11,8 @@ from faultlens.names import check_name
 from faultlens.store import audit
 from faultlens.store.database import Database, lock
 from faultlens.store.schema import api_keys
+
+_KEY_BYTES = 32  # A key has 256 random bits, too many to guess.
 
 Role = Literal["read", "operate", "admin"]
 FIRST_KEY = "first-start"
@@ -26,7 +28,7 @@ class Key(NamedTuple):
 
 
 def digest_of(key: bytes) -> str:
-    """Keys are long and random, so a fast hash is enough."""
+    """Hash a key for storage. Keys are long and random, so a fast hash is enough."""
     return hashlib.sha256(key).hexdigest()
 
 
@@ -36,7 +38,7 @@ def stored_keys(database: Database) -> list[Key]:
 
 
 def _add(connection: sa.Connection, name: str, role: Role) -> str:
-    key = f"fl_{secrets.token_urlsafe(32)}"
+    key = f"fl_{secrets.token_urlsafe(_KEY_BYTES)}"
     connection.execute(api_keys.insert().values(name=name, digest=digest_of(key.encode()), role=role))
     audit.record(connection, COMMAND, "key.create", name, role=role)
     return key
@@ -54,7 +56,7 @@ def create_key(database: Database, name: str, role: Role) -> str:
 
 
 def create_first_key(database: Database) -> str | None:
-    """A new admin key, unless there has been a key before."""
+    """Create and return an admin key, unless there has been a key before."""
     with database.transaction(writes=True) as connection:
         lock(connection, "keys")
         return None if connection.scalar(sa.select(api_keys.c.name).limit(1)) else _add(connection, FIRST_KEY, "admin")

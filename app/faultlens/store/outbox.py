@@ -1,4 +1,4 @@
-"""Webhook destinations, and the messages that wait for them."""
+"""Reads and writes webhook destinations, and the messages that wait for them."""
 
 import secrets
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from faultlens.store.database import lock
 from faultlens.store.schema import outbox, webhooks
 
-_OWN = outbox.c.webhook == webhooks.c.name
+_FOR_THIS_WEBHOOK = outbox.c.webhook == webhooks.c.name
 _LISTENERS = sa.select(webhooks.c.name).where(
     webhooks.c.stream.is_(None) | (webhooks.c.stream == sa.bindparam("stream"))
 )
@@ -58,6 +58,7 @@ def remove(connection: sa.Connection, name: str) -> None:
 
 
 def enqueue(connection: sa.Connection, stream: str, contents: Sequence[bytes]) -> None:
+    """Queue each of `contents` for every destination that listens to the stream."""
     if messages := [
         {"webhook": name, "message": f"msg_{secrets.token_hex(16)}", "content": content}
         for name in connection.scalars(_LISTENERS, {"stream": stream}).all()
@@ -67,12 +68,13 @@ def enqueue(connection: sa.Connection, stream: str, contents: Sequence[bytes]) -
 
 
 def due(connection: sa.Connection, now: int) -> list[Destination]:
-    query = sa.select(webhooks).where(webhooks.c.due_at <= now, sa.exists().where(_OWN))
+    """Return the destinations that have a message waiting and may be sent to now."""
+    query = sa.select(webhooks).where(webhooks.c.due_at <= now, sa.exists().where(_FOR_THIS_WEBHOOK))
     return list(map(Destination._make, connection.execute(query)))
 
 
 def advance(connection: sa.Connection, seen: Destination, **values: object) -> bool:
-    """Unless someone else has changed `due_at` since it was `seen`."""
+    """Update a destination unless someone else has changed `due_at` since it was `seen`. Say whether it was updated."""
     unchanged = webhooks.update().where(webhooks.c.name == seen.name, webhooks.c.due_at == seen.due_at)
     return bool(connection.execute(unchanged.values(values)).rowcount)
 

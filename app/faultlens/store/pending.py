@@ -1,4 +1,4 @@
-"""Statements that wait, so that all the streams of one commit share them."""
+"""Holds statements back until a commit, so that all its streams share one execution of each."""
 
 from collections import defaultdict
 from typing import Any
@@ -15,6 +15,6 @@ class Pending:
         self._rows[statement].append(values)
 
     def flush(self) -> None:
-        """Before the transaction ends, and before reading what may be waiting."""
+        """Execute what is waiting. Call this before the transaction ends, and before reading what may be waiting."""
         while self._rows:
             self.connection.execute(*self._rows.popitem())

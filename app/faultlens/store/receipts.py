@@ -1,4 +1,4 @@
-"""What lets a repeated request get its first answer."""
+"""A receipt lets a repeated request get its first answer."""
 
 import hashlib
 from collections.abc import Sequence
@@ -10,9 +10,11 @@ from faultlens.errors import ConflictError
 from faultlens.store.database import find_keys
 from faultlens.store.schema import receipts
 
+_HASH_BYTES = 16  # 128 bits keep the index small and make a chance collision negligible.
+
 
 class Claim(NamedTuple):
-    """Hashes of an `Idempotency-Key` or a row's id, and of what came with it."""
+    """Holds the hashes of an `Idempotency-Key` or a row's id, and of what came with it."""
 
     key: bytes
     fingerprint: bytes
@@ -25,7 +27,8 @@ class Receipt(NamedTuple):
 
 
 def short_hash(*parts: bytes) -> bytes:
-    digest = hashlib.blake2b(digest_size=16)
+    """Hash the parts, each with its length, so that no two lists of parts run together the same way."""
+    digest = hashlib.blake2b(digest_size=_HASH_BYTES)
     for part in parts:
         digest.update(b"%d:" % len(part))
         digest.update(part)

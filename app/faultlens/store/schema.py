@@ -1,4 +1,4 @@
-"""The tables as they are now. A change here needs a migration; a test compares the two."""
+"""Defines the tables as they are now. A change here needs a migration, and a test compares the two."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Streams, and the state of their runs."""
+"""Reads and writes streams, and the state of their runs."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -31,7 +31,7 @@ class StreamRow(NamedTuple):
 
 
 def find(connection: sa.Connection, name: str, locked: bool = False) -> StreamRow | None:
-    """Whoever changes a stream or one of its alarms holds this lock."""
+    """Return the stream with this name, or None. Whoever changes it or one of its alarms must ask for it `locked`."""
     row = connection.execute(_LOCKED if locked else _BY_NAME, {"name": name}).first()
     return None if row is None else StreamRow._make(row)
 

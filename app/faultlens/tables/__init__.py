@@ -1,1 +1,1 @@
-"""Bytes to named columns and back, for every route and format."""
+"""Tables turn bytes into named columns and back, for every route and format."""

@@ -1,4 +1,4 @@
-"""What a single cell says."""
+"""Says what a single cell holds: a blank, a missing value or a text."""
 
 from datetime import date, datetime
 
@@ -12,7 +12,7 @@ MISSING_MARKERS = frozenset(
 
 
 class CellError(Exception):
-    """A cell that cannot be read. The table adds where it stands."""
+    """A cell cannot be read. The table catches this and adds where the cell stands."""
 
     def __init__(self, row: int, complaint: str) -> None:
         self.row = row
@@ -28,7 +28,7 @@ def is_missing(text: str) -> bool:
 
 
 def as_text(cell: object) -> str | None:
-    """A cell as an id or a label, spelled the same from every format. None where it is empty."""
+    """Spell a cell as an id or a label, the same way from every format. Return None if it is empty."""
     if isinstance(cell, str):
         return cell.strip() or None
     if cell is None or cell != cell:

@@ -1,4 +1,4 @@
-"""Parquet and Arrow."""
+"""Reads Parquet and Arrow files."""
 
 import io
 from collections.abc import Callable

@@ -1,4 +1,14 @@
-"""A long CSV file at Polars' speed, if every line is one whole row. Any other is read line by line."""
+"""Reads CSV and other delimited text, as spreadsheets, instruments and historians write it.
+
+`read_delimited` takes the separator from a `sep=` line or guesses it. Python's csv module splits the first lines,
+and `layout` finds the header among them. The rest is then read in one of two ways:
+
+- A long file in which every line is one whole row goes to Polars, which is fast (`regular_table`).
+- Any other file is read line by line. That copes with blank lines, repeated headers and totals, and can name
+  the line that is wrong.
+
+Both ways must give the same table, so the fast one gives up whenever it is in doubt.
+"""
 
 import csv
 import re
@@ -18,10 +28,89 @@ from faultlens.tables.numbers import file_marks, is_number
 from faultlens.tables.options import ReadOptions
 from faultlens.tables.table import SAMPLE_ROWS, FrameTable, Source, Table
 
+_SEPARATORS = "\t;|,"  # On a tie the earlier wins, since commas also stand inside numbers and names.
+_LONGEST_LINE = MAX_COLUMNS * (MAX_NAME_LENGTH + 3)  # This fits the widest header, with quotes and separators.
+
+# The separator is guessed from a sample, so that the guess costs the same for any size of file.
+_PROBED_BYTES = 65536  # A candidate must occur this early.
+_PROBED_LINES = 40  # Each candidate splits this many lines.
+_PROBED_ROWS, _PROBED_CELLS = 5, 100  # The last rows' first cells are searched for the other candidates.
+_TAIL_BYTES = 1000  # Trailing line ends are looked for only here, which saves copying the file.
+
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_SEPARATOR_LINE = re.compile(rb'"?sep=([\t!#-~])"?[\t;|, ]*[\r\n]', re.IGNORECASE)
+# This matches a column of empty cells and ordinary numbers, with a NUL after each cell.
 _PLAIN_NUMBERS = re.compile(r"(?:(?:-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?)?\0)*+")
 
 
+class _Reader:
+    """Yields the lines of a text that are not blank, split into cells. `offset` is how far it has read."""
+
+    def __init__(self, text: bytes, separator: str, skip: int) -> None:
+        self.offset = 0
+        self._text = text
+        self._records = csv.reader(self._raw_lines(), delimiter=separator, skipinitialspace=True)
+        self._skip = skip
+
+    def _raw_lines(self) -> Iterator[str]:
+        while line := _LINE.match(self._text, self.offset, self.offset + _LONGEST_LINE + 1):
+            if line.end() - self.offset > _LONGEST_LINE:
+                check_shape(columns=max(map(line[0].count, _SEPARATORS.encode())))
+                raise csv.Error(f"it is over the limit of {_LONGEST_LINE:,} characters")
+            self.offset = line.end()
+            yield line[0].decode()
+
+    def __iter__(self) -> Iterator[Line]:
+        number, start = 1, 0
+        try:
+            for cells in self._records:
+                runs_to_the_end = self._records.line_num > number and self.offset == len(self._text)
+                if runs_to_the_end and self._text.count(b'"', start) % 2:
+                    raise csv.Error("a quote opens there and never closes")
+                if number > self._skip and not is_blank_line(cells):
+                    if len(cells) > MAX_COLUMNS:
+                        check_shape(columns=len(cells) - 1)
+                    yield Line(number, cells)
+                number, start = self._records.line_num + 1, self.offset
+        except csv.Error as error:
+            raise BadInputError(f"Line {number} cannot be read as CSV: {error}. Check its quotes.") from None
+
+
+def _find_separator(text: bytes) -> str:
+    """Guess the separator, by a heuristic of ours.
+
+    The best candidate splits the lines into several cells, leaves the fewest other candidates inside them, and
+    gives the most rows of the usual width, in that order.
+    """
+    start = text[:_PROBED_BYTES].decode(errors="ignore")
+    present = [separator for separator in _SEPARATORS if separator in start]
+    if present == [","] or not present:
+        return "," if not _is_one_column_of_decimal_commas(start) else ";"
+
+    def fit(separator: str) -> tuple[bool, float, int]:
+        try:
+            lines = [line.cells for line in islice(_Reader(text, separator, 0), _PROBED_LINES)]
+        except BadInputError:
+            return False, 0, 0
+        width = Counter(map(len, lines[len(lines) // 2 :])).most_common(1)[0][0] if lines else 0
+        rows = [cells for cells in lines if len(cells) >= width - 1 and len(cells) > 1]
+        # A wrong separator leaves the right one inside its cells.
+        others = [other for other in present if other != separator]
+        cells = [cell for row in rows[-_PROBED_ROWS:] for cell in row[:_PROBED_CELLS]]
+        unsplit = sum(any(other in cell for other in others) and not is_number(cell) for cell in cells)
+        return width > 1, -unsplit / max(len(cells), 1), len(rows)
+
+    return max(present, key=fit)
+
+
+def _is_one_column_of_decimal_commas(start: str) -> bool:
+    header, _, rest = start.partition("\n")
+    return "," not in header and "," in rest and all(map(is_number, rest.split()[:SAMPLE_ROWS][:-1] or rest.split()))
+
+
 class _CsvTable(FrameTable):
+    """Polars has read this table, and can read a column of it again as text."""
+
     def __init__(
         self, header: tuple[str, ...], frame: pl.DataFrame, source: Source, read: Callable[..., pl.DataFrame]
     ) -> None:
@@ -37,7 +126,7 @@ class _CsvTable(FrameTable):
 
 
 def _has_odd_lines(frame: pl.DataFrame, layout: Layout) -> bool:
-    """Blank lines, a repeated header, a footer, or values past the header's width."""
+    """Say whether the frame has blank lines, a repeated header, a footer, or values past the header's width."""
     first, width = frame.to_series(0), len(layout.header)
     if is_footer(frame.row(-1)) or any(column.null_count() < frame.height for column in frame.get_columns()[width:]):
         return True
@@ -53,8 +142,11 @@ def _has_odd_lines(frame: pl.DataFrame, layout: Layout) -> bool:
 def regular_table(
     text: bytes, start: int, separator: str, layout: Layout, sample: Sequence[Line], source: Source
 ) -> FrameTable | None:
-    """`start` is the offset of the first row, and `sample` the first rows."""
-    end = len(text) - len(text[-1000:]) + len(text[-1000:].rstrip(b"\r\n"))
+    """Read the rows with Polars, or return None unless every line is one whole row.
+
+    `start` is the offset of the first row, and `sample` holds the first rows.
+    """
+    end = len(text) - len(text[-_TAIL_BYTES:]) + len(text[-_TAIL_BYTES:].rstrip(b"\r\n"))
     height, cells = count_of("\n", text, start, end) + 1, len(sample[0].cells)
     if any(len(line.cells) != cells for line in sample) or cells < len(layout.header):
         return None
@@ -92,74 +184,8 @@ def regular_table(
     )
 
 
-_SEPARATORS = "\t;|,"  # on a tie the earlier wins, since commas also stand inside numbers and names
-_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
-_SEPARATOR_LINE = re.compile(rb'"?sep=([\t!#-~])"?[\t;|, ]*[\r\n]', re.IGNORECASE)
-_LONGEST_LINE = MAX_COLUMNS * (MAX_NAME_LENGTH + 3)
-
-
-class _Reader:
-    """The lines of a text that are not blank, split into cells, and how far they reach."""
-
-    def __init__(self, text: bytes, separator: str, skip: int) -> None:
-        self.offset = 0
-        self._text = text
-        self._records = csv.reader(self._raw_lines(), delimiter=separator, skipinitialspace=True)
-        self._skip = skip
-
-    def _raw_lines(self) -> Iterator[str]:
-        while line := _LINE.match(self._text, self.offset, self.offset + _LONGEST_LINE + 1):
-            if line.end() - self.offset > _LONGEST_LINE:
-                check_shape(columns=max(map(line[0].count, _SEPARATORS.encode())))
-                raise csv.Error(f"it is over the limit of {_LONGEST_LINE:,} characters")
-            self.offset = line.end()
-            yield line[0].decode()
-
-    def __iter__(self) -> Iterator[Line]:
-        number, start = 1, 0
-        try:
-            for cells in self._records:
-                runs_to_the_end = self._records.line_num > number and self.offset == len(self._text)
-                if runs_to_the_end and self._text.count(b'"', start) % 2:
-                    raise csv.Error("a quote opens there and never closes")
-                if number > self._skip and not is_blank_line(cells):
-                    if len(cells) > MAX_COLUMNS:
-                        check_shape(columns=len(cells) - 1)
-                    yield Line(number, cells)
-                number, start = self._records.line_num + 1, self.offset
-        except csv.Error as error:
-            raise BadInputError(f"Line {number} cannot be read as CSV: {error}. Check its quotes.") from None
-
-
-def _find_separator(text: bytes) -> str:
-    start = text[:65536].decode(errors="ignore")
-    present = [separator for separator in _SEPARATORS if separator in start]
-    if present == [","] or not present:
-        return "," if not _is_one_column_of_decimal_commas(start) else ";"
-
-    def fit(separator: str) -> tuple[bool, float, int]:
-        try:
-            lines = [line.cells for line in islice(_Reader(text, separator, 0), 40)]
-        except BadInputError:
-            return False, 0, 0
-        width = Counter(map(len, lines[len(lines) // 2 :])).most_common(1)[0][0] if lines else 0
-        rows = [cells for cells in lines if len(cells) >= width - 1 and len(cells) > 1]
-        # A wrong separator leaves the right one inside its cells.
-        others = [other for other in present if other != separator]
-        cells = [cell for row in rows[-5:] for cell in row[:100]]
-        unsplit = sum(any(other in cell for other in others) and not is_number(cell) for cell in cells)
-        return width > 1, -unsplit / max(len(cells), 1), len(rows)
-
-    return max(present, key=fit)
-
-
-def _is_one_column_of_decimal_commas(start: str) -> bool:
-    header, _, rest = start.partition("\n")
-    return "," not in header and "," in rest and all(map(is_number, rest.split()[:SAMPLE_ROWS][:-1] or rest.split()))
-
-
 def read_delimited(text: bytes, options: ReadOptions) -> Table:
-    """`text` is UTF-8."""
+    """Read a table from `text`, which must be UTF-8."""
     if b"\0" in text:
         raise BadInputError(
             "The body has NUL bytes, and is not xlsx, Parquet or Arrow. Save it again as one, or as CSV."

@@ -1,4 +1,7 @@
-"""The four JSON spellings of a table."""
+"""Reads a table from JSON.
+
+It may be one object, a list of objects, {"observations": [...]} or {"columns": [...], "data": [[...]]}.
+"""
 
 from contextlib import suppress
 from itertools import chain
@@ -16,6 +19,7 @@ _SHAPES = 'Send {"observations": [{...}]}, a list of objects, one object, or {"c
 
 
 def parse_json(body: bytes) -> Any:
+    """Parse a body. A large one's brackets and commas are counted first, to refuse it before it takes memory."""
     if len(body) > MAX_ROWS:
         check_shape(rows=count_of("{", body) + count_of("[", body) - 3, cells=count_of(",", body))
     try:

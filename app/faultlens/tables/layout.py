@@ -1,4 +1,8 @@
-"""Where the table is among a sheet's lines: under titles and above totals, with or without units."""
+"""Finds the table among the lines of a sheet or a text: under titles and above totals, with or without units.
+
+The columns that hold numbers are found first, and the header is the line that names them. The rules are our
+heuristics, and the option `header_line` overrides the choice of header.
+"""
 
 import re
 from collections.abc import Sequence
@@ -10,6 +14,11 @@ from faultlens.errors import BadInputError, Notice
 from faultlens.tables.cells import as_text, is_blank, is_missing
 from faultlens.tables.numbers import is_number
 from faultlens.tables.table import RowTable, Source
+
+_PROBED_ROWS = 9  # This many rows vote on which columns hold numbers, so that one stray word is outvoted.
+_HEADER_COVERAGE = 0.75  # A header names at least this share of those columns, which a title does not.
+_LONGEST_PREAMBLE = 30  # Past this many lines, the search for a better header stops.
+_WORDS_A_UNIT = 3  # A line holds units if one word in this many is a known unit, since no list has them all.
 
 _UNIT = re.compile(
     r"""[\[(].*[\])] | .*[°%‰/²³µμΩ℃^].* | units? | deg.* | \w{0,2}(pa|bar|hz|wh|mol)[ag]? | [kmncdu]?[mgslvawnjkt][23]?
@@ -53,8 +62,8 @@ def _filled(line: Line, columns: Sequence[int]) -> list[Any]:
 
 
 def _number_columns(lines: Sequence[Line]) -> list[int]:
-    """The columns that hold numbers in the lower half of the lines, which is clear of any preamble."""
-    body = [line.cells for line in lines[max(1, len(lines) // 2) :][-9:] if any(map(is_number, line.cells))]
+    """Return the columns that hold numbers in the lower half of the lines, which is clear of any preamble."""
+    body = [line.cells for line in lines[max(1, len(lines) // 2) :][-_PROBED_ROWS:] if any(map(is_number, line.cells))]
     width = median_low(map(len, body)) if body else 0
     counts = [0] * width
     for cells in body:
@@ -64,7 +73,7 @@ def _number_columns(lines: Sequence[Line]) -> list[int]:
 
 
 def _is_scale(cells: list[Any]) -> bool:
-    """Evenly spaced numbers, such as wavelengths or 0, 1, 2, are names."""
+    """Say whether the cells are evenly spaced numbers, such as wavelengths or 0, 1, 2, which serve as names."""
     try:
         steps = {round(float(b) - float(a), 6) for a, b in pairwise(cells)}
     except ValueError:
@@ -73,10 +82,12 @@ def _is_scale(cells: list[Any]) -> bool:
 
 
 def _header_index(lines: Sequence[Line], columns: list[int]) -> int:
+    """Return the place of the header: the line above the data that has the most distinct names."""
+
     def is_heading(line: Line) -> bool:
         filled = _filled(line, columns)
         # An index column has no name.
-        covers = len(filled) >= 0.75 * (len(columns) - (columns[0] == 0 and is_blank(line.cells[0])))
+        covers = len(filled) >= _HEADER_COVERAGE * (len(columns) - (columns[0] == 0 and is_blank(line.cells[0])))
         return covers and (any(map(_is_word, filled)) or _is_scale(filled))
 
     def names(line: Line) -> int:
@@ -93,7 +104,7 @@ def _header_index(lines: Sequence[Line], columns: list[int]) -> int:
                 best = index
         elif any(map(is_number, filled)) and (names(line) > 2 or is_number(line.cells[0])):
             break  # a row of data; a shorter line may still be a "name, value" line of the preamble
-        if index > 30 and best is not None:
+        if index > _LONGEST_PREAMBLE and best is not None:
             break
     if best is None and all(map(_is_word, lines[0].cells)):
         return 0  # narrower than the rows, which is reported with their line
@@ -110,17 +121,17 @@ def _is_units(cells: list[Any]) -> bool:
     only_words = bool(words) and not any(is_number(cell) and str(cell) != "1" for cell in cells)
     # Single letters alone are as likely to be names.
     only_words &= not all(len(word) == 1 and word.isascii() and word.isalpha() for word in words)
-    return only_words and 3 * sum(bool(_UNIT.fullmatch(word)) for word in words) >= len(words)
+    return only_words and _WORDS_A_UNIT * sum(bool(_UNIT.fullmatch(word)) for word in words) >= len(words)
 
 
 def _is_specification(cells: Sequence[Any]) -> bool:
-    """An inspection sheet's line of limits or nominal values."""
+    """Say whether this is an inspection sheet's line of limits or nominal values."""
     first = as_text(cells[0]) or ""
     return bool(_SPECIFICATION.fullmatch(first) or first.casefold() in ("min", "max"))
 
 
 def find_layout(lines: Sequence[Line], source: Source) -> Layout:
-    """The header and the first row among a sheet's first lines that are not blank."""
+    """Find the header and the first row, given the first lines that are not blank."""
     if not lines:
         raise BadInputError("The table is empty. Send column names and at least one row.")
     columns = _number_columns(lines)
@@ -167,6 +178,7 @@ def find_layout(lines: Sequence[Line], source: Source) -> Layout:
 
 
 def is_footer(cells: Sequence[Any]) -> bool:
+    """Say whether a line holds totals, limits or an end mark."""
     filled = [cell for cell in cells if not is_blank(cell)]
     if not filled or not isinstance(filled[0], str):
         return False
@@ -177,7 +189,7 @@ def is_footer(cells: Sequence[Any]) -> bool:
 
 
 def table_from_lines(lines: list[Line], layout: Layout, source: Source) -> RowTable:
-    """The rows under the header, each checked to be as wide as it."""
+    """Make a table of the rows under the header, and check that each is as wide as the header."""
     end = len(lines)
     while end > layout.first_row + 1 and is_footer(lines[end - 1].cells):
         end -= 1

@@ -1,4 +1,4 @@
-"""The stated limits on a table. Each is checked before the work that it bounds."""
+"""These are the stated limits on a table. Each is checked before the work that it bounds."""
 
 import numpy as np
 
@@ -12,6 +12,8 @@ MAX_NAME_LENGTH = 256
 MAX_LEVELS = 1_000
 MAX_LABELS = 1_000
 MAX_RECIPES = 200
+
+_COUNTING_BLOCK = 2**18  # Bytes are compared a block at a time, so that the temporary array stays small.
 
 
 def check_bytes(size: int, what: str = "The body") -> None:
@@ -32,6 +34,7 @@ def check_shape(rows: int = 1, columns: int = 1, cells: int = 0) -> None:
 
 
 def count_of(character: str, text: bytes, start: int = 0, end: int | None = None) -> int:
-    """bytes.count, several times as fast on a large file."""
+    """Count a character as bytes.count does, but several times as fast on a large file."""
     codes = np.frombuffer(text, np.uint8)[start:end]
-    return sum(int(np.count_nonzero(codes[at : at + 2**18] == ord(character))) for at in range(0, len(codes), 2**18))
+    starts = range(0, len(codes), _COUNTING_BLOCK)
+    return sum(int(np.count_nonzero(codes[at : at + _COUNTING_BLOCK] == ord(character))) for at in starts)

@@ -1,4 +1,4 @@
-"""Historian exports with one line for each time and tag, aligned to one row for each scan."""
+"""Aligns a historian's long export, with one line for each time and tag, to one row for each scan."""
 
 from typing import NamedTuple
 
@@ -12,6 +12,9 @@ from faultlens.tables.cells import as_text
 from faultlens.tables.limits import check_shape
 from faultlens.tables.roles import is_time_name, survey
 from faultlens.tables.table import FrameTable, Source, Table
+
+_MOST_COLUMNS = 10  # A long table has a time, a tag, a value and only a few other columns.
+_TAGS_A_TIME = 1.5  # More tags than this for each time, on average, show that the tags are scanned together.
 
 _TAG_NAMES = {"tag", "tagname", "tagpath", "tagid", "name", "variable", "sensor", "signal", "point", "item"}
 _VALUE_NAMES = {"value", "val", "reading", "wert"}
@@ -30,12 +33,12 @@ def _named(table: Table, names: set[str]) -> list[str]:
 
 
 def long_columns(table: Table, asked: bool = False) -> LongColumns | None:
-    """The time, tag and value columns, if the table looks long.
+    """Return the time, tag and value columns if the table looks long, and None otherwise.
 
-    Time, operator and weight has the same three kinds of column, so unless the caller `asked`
-    for alignment, the names or a repeating time must confirm it.
+    A table of time, operator and weight has the same three kinds of column. So unless the caller `asked` for
+    alignment, the names or a repeating time must confirm it.
     """
-    if not 3 <= len(table.names) <= 10:
+    if not 3 <= len(table.names) <= _MOST_COLUMNS:
         return None
     qualities = _named(table, _QUALITY_NAMES)
     kinds = {name: survey(table, name) for name in table.names if name not in qualities}
@@ -48,13 +51,14 @@ def long_columns(table: Table, asked: bool = False) -> LongColumns | None:
         return None
     if not asked:
         stamps, tagged = table.texts(times[0]), table.texts(tags[0])
-        shares_times = len(set(zip(stamps, tagged, strict=True))) > 1.5 * len(set(stamps))
+        shares_times = len(set(zip(stamps, tagged, strict=True))) > _TAGS_A_TIME * len(set(stamps))
         if len(set(tagged)) < 2 or not (shares_times or named_tags or named_values):
             return None
     return LongColumns(times[0], tags[0], values[0], qualities)
 
 
 def _good_values(table: Table, columns: LongColumns) -> Floats:
+    """Return the values, with NaN where the quality is not one of the `good` ones."""
     values = table.numbers((columns.value,))[:, 0]
     good = {key(value) for value in table.source.options.good}
     for name in columns.qualities[:1]:
@@ -71,7 +75,7 @@ def _good_values(table: Table, columns: LongColumns) -> Floats:
 
 
 def _scan_ends(times: Ints, tags: Ints) -> Ints:
-    """The last instant of each scan. A scan ends just before one of its tags reports again."""
+    """Return the last instant of each scan. A scan ends just before one of its tags reports again."""
     ends: list[int] = []
     last_seen: dict[int, int] = {}
     scan_start = previous_instant = instant = int(times[0])
@@ -86,6 +90,10 @@ def _scan_ends(times: Ints, tags: Ints) -> Ints:
 
 
 def align(table: Table, hold_seconds: float) -> Table:
+    """Make a table with a row for each scan and a column for each tag.
+
+    A cell holds the tag's latest value, or NaN if that is more than `hold_seconds` old.
+    """
     columns = long_columns(table, asked=True)
     if columns is None:
         raise BadInputError(
@@ -106,10 +114,10 @@ def align(table: Table, hold_seconds: float) -> Table:
     check_shape(len(ends), len(codes))
 
     aligned = [pl.from_epoch(pl.Series(ends), "us").dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")]
-    for own in np.split(np.argsort(tags, kind="stable"), np.cumsum(np.bincount(tags))[:-1]):
-        latest = np.searchsorted(times[own], ends, side="right") - 1
-        fresh = (latest >= 0) & (ends - times[own][latest] <= hold_seconds * 1e6)
-        aligned.append(pl.Series(np.where(fresh, values[own][latest], np.nan)))
+    for tag_lines in np.split(np.argsort(tags, kind="stable"), np.cumsum(np.bincount(tags))[:-1]):
+        latest = np.searchsorted(times[tag_lines], ends, side="right") - 1
+        fresh = (latest >= 0) & (ends - times[tag_lines][latest] <= hold_seconds * 1e6)
+        aligned.append(pl.Series(np.where(fresh, values[tag_lines][latest], np.nan)))
     frame = pl.DataFrame({str(position): column for position, column in enumerate(aligned)})
     header = (columns.time, *(as_text(name) or "" for name in codes))
     return FrameTable(header, frame, Source(table.source.options, notices=table.source.notices))

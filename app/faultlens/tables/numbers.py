@@ -1,4 +1,4 @@
-"""Numbers as people write them: either decimal mark, thousands separators, missing markers."""
+"""Reads numbers as people write them, with either decimal mark, thousands separators and missing markers."""
 
 import re
 import unicodedata
@@ -11,6 +11,8 @@ import polars as pl
 from faultlens.arrays import Floats
 from faultlens.errors import quote
 from faultlens.tables.cells import CellError, is_missing
+
+_LONGEST_NUMBER = 400  # A longer cell is taken for text at once, which keeps it out of the cache.
 
 MARKS = {"point": ".", "comma": ","}
 _OTHER = {".": ",", ",": "."}
@@ -32,7 +34,7 @@ def _plain(text: str) -> str:
 
 
 def _readings(text: str) -> dict[str, float]:
-    """The cell's value under each decimal mark that fits it."""
+    """Return the cell's value under each decimal mark that fits it."""
     text = _plain(text)
     return {
         mark: float(re.sub(rf"[\{_OTHER[mark]} '’]", "", text).replace(",", "."))
@@ -43,30 +45,35 @@ def _readings(text: str) -> dict[str, float]:
 
 @lru_cache(maxsize=2048)
 def _spells_a_number(cell: str) -> bool:
-    """Cached, since finding a table's layout asks about each cell several times."""
+    """The answer is cached, since finding a table's layout asks about each cell several times."""
     text = _plain(cell)
     return bool(_WRITTEN_WITH["."](text) or _WRITTEN_WITH[","](text))
 
 
 def is_number(cell: object) -> bool:
-    return len(cell) < 400 and _spells_a_number(cell) if isinstance(cell, str) else type(cell) in (int, float)
+    return (
+        len(cell) < _LONGEST_NUMBER and _spells_a_number(cell) if isinstance(cell, str) else type(cell) in (int, float)
+    )
 
 
 def proven_marks(cells: Iterable[str]) -> frozenset[str]:
-    """The decimal marks that some cell cannot be read without."""
+    """Return the decimal marks that some cell cannot be read without."""
     fitting = ([mark for mark, fits in _WRITTEN_WITH.items() if fits(text)] for text in map(_plain, cells))
     return frozenset(marks[0] for marks in fitting if len(marks) == 1)
 
 
 def _straddles_a_thousand(column: list[str]) -> bool:
-    """Like 987 and 1.234, with nothing else to say what the mark is."""
+    """Say whether a column has cells like both 987 and 1.234, where the mark may separate thousands."""
     return any(len(cell) == 3 and cell.isdigit() for cell in column) and any(
         len(cell) == 5 and _IS_OPEN(cell) for cell in column
     )
 
 
 def file_marks(sample: list[list[str]], semicolons: bool) -> frozenset[str]:
-    """The decimal marks of a file, from some cells of each column. Most files have no cause to doubt the point."""
+    """Return a file's decimal marks, from some cells of each column.
+
+    The set is empty for most files, which give no cause to doubt the point.
+    """
     cells = [cell for column in sample for cell in column]
     if not semicolons and "," not in "".join(cells):
         return frozenset()
@@ -78,7 +85,7 @@ def file_marks(sample: list[list[str]], semicolons: bool) -> frozenset[str]:
 
 
 def read_numbers(cells: pl.Series, marks: frozenset[str], stated: bool) -> Floats:
-    """A text column as numbers, NaN where missing. `stated` says that the caller chose the mark."""
+    """Read a text column as numbers, with NaN where one is missing. `stated` says that the caller chose the mark."""
     if "," not in marks:
         quick = cells.cast(pl.Float64, strict=False)
     else:
@@ -106,7 +113,7 @@ def read_numbers(cells: pl.Series, marks: frozenset[str], stated: bool) -> Float
 
 
 def _column_mark(cells: pl.Series, marks: frozenset[str]) -> str:
-    """The mark that settles a column's open cells: its own evidence first, then the file's."""
+    """Choose the mark that settles a column's open cells, from its own evidence first and then the file's."""
     open_rows = {mark: cells.str.contains(pattern).arg_true() for mark, pattern in _OPEN.items()}
     open_marks = {mark for mark, rows in open_rows.items() if len(rows)}
     if not open_marks:

@@ -1,4 +1,4 @@
-"""Options that settle what a file leaves open."""
+"""These options settle what a file leaves open."""
 
 from typing import Literal
 from zoneinfo import ZoneInfo

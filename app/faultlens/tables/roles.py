@@ -1,4 +1,4 @@
-"""What a column is for, judged from its values and, for numbers, its name."""
+"""Infers what a column is for from its values and its name. The rules are our heuristics."""
 
 import re
 from itertools import groupby
@@ -11,11 +11,22 @@ from faultlens.names import key
 from faultlens.tables.cells import as_text, is_missing
 from faultlens.tables.numbers import is_number
 from faultlens.tables.table import SAMPLE_ROWS, Table
-from faultlens.tables.times import is_time
+from faultlens.tables.times import SPREADSHEET_DAYS, is_time
 
 ColumnKind = Literal["empty", "number", "time", "identifier", "remark", "category"]
 
-_ENOUGH_ROWS = 20_000
+_ENOUGH_ROWS = 20_000  # Only this many numbers are examined, which bounds the time on a long table.
+_NUMBERS_A_WORD = 3  # Over this many distinct numbers for each distinct word make a column one of numbers.
+
+_FEWEST_FOR_LOTS = 8  # In fewer rows, a category's levels may never return by chance.
+_FEW_LEVELS = 3  # So few distinct values may be a category, even if some first appear late.
+
+_EPOCH_SECONDS = (9e8, 4e9)  # Seconds since 1970 in this range are times from 1998 to 2096.
+_COUNTING_SHARE = 0.9  # A counter moves by one in over this share of its steps, since it may skip deleted rows.
+_FEWEST_COUNTING = 4  # Fewer readings than this can step by one by chance.
+_FEWEST_MONOTONIC = 10  # Fewer readings than this can keep rising or falling by chance.
+_FEWEST_FOR_WEAK_SIGNS = 20  # A counter with only two values, or a shuffled one, takes this many rows to recognise.
+
 _TIME_NAME = re.compile(r"(.*_)?(time_?stamp|date_?time|date|datum|zeitstempel|epoch)(_.*)?|time|zeit|ts|.*_at")
 _IDENTIFIER_NAME = re.compile(
     r"(?!.*per_)((.*_)?(id|serial|barcode|lot|batch|(work_?)?order)|part|sample|row|run|wafer)"
@@ -41,7 +52,10 @@ def is_time_name(name: str) -> bool:
 
 
 def survey(table: Table, name: str) -> ColumnKind:
-    """A column's kind. One that is partly numbers is a number column, so a stray word is reported."""
+    """Infer a column's kind from a sample of its cells.
+
+    A column that is partly numbers counts as numbers, so that a stray word in it is reported.
+    """
     position = table.positions((name,))[0]
     for step in (max(1, table.height // SAMPLE_ROWS), 1):
         texts = map(as_text, table.cells(position, slice(None, None, step)))
@@ -52,7 +66,7 @@ def survey(table: Table, name: str) -> ColumnKind:
     distinct = set(sample)
     numbers = {text for text in distinct if is_number(text) or _is_quantity(text)}
     mostly_numbers = 2 * sum(text in numbers for text in sample) >= len(sample)
-    if mostly_numbers or len(numbers) > 3 * len(distinct - numbers):
+    if mostly_numbers or len(numbers) > _NUMBERS_A_WORD * len(distinct - numbers):
         return "identifier" if numbers != distinct and _IDENTIFIER_NAME.fullmatch(key(name)) else "number"
     if 2 * sum(
         is_time(text) or bool(_CLOCK.fullmatch(text) or _DAY_AND_MONTH.fullmatch(text)) for text in distinct
@@ -64,11 +78,12 @@ def survey(table: Table, name: str) -> ColumnKind:
 
 
 def _keeps_being_new(sample: list[str]) -> bool:
-    """Lots and serials: the later rows hold values that the earlier ones never had."""
+    """Say whether later rows hold values that the earlier ones never had, as lots and serials do."""
     half = len(sample) // 2
     earlier, later = set(sample[:half]), sample[half:]
-    never_returns = 1 < len(set(sample)) == len(list(groupby(sample))) and len(sample) >= 8
-    return never_returns or (len(set(sample)) > 3 and 2 * sum(text not in earlier for text in later) > len(later))
+    never_returns = 1 < len(set(sample)) == len(list(groupby(sample))) and len(sample) >= _FEWEST_FOR_LOTS
+    mostly_new = 2 * sum(text not in earlier for text in later) > len(later)
+    return never_returns or (len(set(sample)) > _FEW_LEVELS and mostly_new)
 
 
 def _named_role(name: str) -> str | None:
@@ -78,7 +93,7 @@ def _named_role(name: str) -> str | None:
 
 
 def not_a_measurement(name: str, values: Floats) -> str | None:
-    """Why a column of numbers says nothing about the process, if that is so."""
+    """Return the reason why a column of numbers says nothing about the process, or None if it may."""
     values = values[:_ENOUGH_ROWS][~np.isnan(values[:_ENOUGH_ROWS])]
     steps = np.diff(values)
     whole = bool((values == np.round(values)).all())
@@ -86,17 +101,20 @@ def not_a_measurement(name: str, values: Floats) -> str | None:
         return _named_role(name) if whole else None
     in_order = bool((steps >= 0).all() or (steps <= 0).all())
     low, high = values.min(), values.max()
-    is_epoch = any(9e8 * unit < low and high < 4e9 * unit for unit in (1, 1e3, 1e6, 1e9))
-    if (is_epoch and in_order) or (is_time_name(name) and (is_epoch or in_order or 2e4 < low < high < 8e4)):
+    is_epoch = any(_EPOCH_SECONDS[0] * unit < low and high < _EPOCH_SECONDS[1] * unit for unit in (1, 1e3, 1e6, 1e9))
+    is_days = SPREADSHEET_DAYS[0] < low < high < SPREADSHEET_DAYS[1]
+    if (is_epoch and in_order) or (is_time_name(name) and (is_epoch or in_order or is_days)):
         return "timestamp"
     # Counters may restart, or skip deleted rows. A short run of readings can rise by chance.
     restarts = (values[1:] == low) & (steps < 0)
-    counts = max(((steps == 1) | restarts).mean() * ((steps == 1).mean() >= 0.5), (steps == -1).mean()) > 0.9
-    counts &= high - low > 1 or len(values) >= 20
-    if whole and len(values) >= 4 and (counts or (in_order and steps.all() and len(values) >= 10)):
+    upwards = ((steps == 1) | restarts).mean() * ((steps == 1).mean() >= 0.5)
+    counts = max(upwards, (steps == -1).mean()) > _COUNTING_SHARE
+    counts &= high - low > 1 or len(values) >= _FEWEST_FOR_WEAK_SIGNS
+    monotonic = in_order and steps.all() and len(values) >= _FEWEST_MONOTONIC
+    if whole and len(values) >= _FEWEST_COUNTING and (counts or monotonic):
         return "row counter"
     if whole and (role := _named_role(name)):
         return role
-    if whole and len(values) >= 20 and high - low + 1 == len(values) == len(np.unique(values)):
+    if whole and len(values) >= _FEWEST_FOR_WEAK_SIGNS and high - low + 1 == len(values) == len(np.unique(values)):
         return "row counter"
     return None

@@ -1,4 +1,4 @@
-"""Times as plants write them, read to UTC."""
+"""Reads times as plants write them, and converts them to UTC."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,8 @@ from faultlens.tables.options import ReadOptions
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SPREADSHEET_DAY_ZERO = datetime(1899, 12, 30)
-_SPREADSHEET_DAYS = (20_000, 80_000)  # 1954 to 2119
+SPREADSHEET_DAYS = (20_000, 80_000)  # Counts in this range are a spreadsheet's days, from 1954 to 2119.
+_LARGEST_SECONDS = 1e11  # A larger count of seconds would be past the year 5138, so it is in a finer unit.
 
 _DATE_AND_CLOCK = re.compile(
     r"(?P<date>.{6,30}?)"
@@ -61,11 +62,12 @@ def is_time(text: str) -> bool:
 
 
 def _counted_time(count: float, as_days: bool) -> datetime | None:
+    """Read a number as a spreadsheet's days, or as the time since 1970. Return None if it is out of range."""
     with suppress(OverflowError, ValueError):
         if as_days:
             return _SPREADSHEET_DAY_ZERO + timedelta(milliseconds=round(count * 86_400_000))
         # Seconds, milli-, micro- or nanoseconds: only one of them falls between 1973 and 5138.
-        per_second = next((unit for unit in (1, 1e3, 1e6) if abs(count) < 1e11 * unit), 1e9)
+        per_second = next((unit for unit in (1, 1e3, 1e6) if abs(count) < _LARGEST_SECONDS * unit), 1e9)
         return EPOCH + timedelta(seconds=count / per_second)
     return None
 
@@ -77,7 +79,10 @@ def _as_count(text: str) -> float | None:
 
 
 def date_order_of(texts: Sequence[str | None], usual: str | None = None) -> str | None:
-    """Day or month first, from the dates that fit only one way, else `usual`. None if it makes no difference."""
+    """Return "dmy" or "mdy" from the first date that fits only one way, and otherwise `usual`.
+
+    Raise CellError if the order matters and nothing settles it.
+    """
     open_row = None
     for row, text in enumerate(texts):
         if text is None or text[:4].isdigit():
@@ -99,9 +104,10 @@ def date_order_of(texts: Sequence[str | None], usual: str | None = None) -> str 
 def read_times(
     texts: Sequence[str | None], options: ReadOptions, usual_order: str | None = None
 ) -> list[datetime | None]:
+    """Read a column of times to UTC, with None where one is missing."""
     texts = [None if text is None or is_missing(text) else text for text in texts]
     counts = [None if text is None else _as_count(text) for text in texts]
-    as_days = all(_SPREADSHEET_DAYS[0] < count < _SPREADSHEET_DAYS[1] for count in counts if count is not None)
+    as_days = all(SPREADSHEET_DAYS[0] < count < SPREADSHEET_DAYS[1] for count in counts if count is not None)
     order = options.date_order or date_order_of(texts, usual_order) or "dmy"
     times: list[datetime | None] = []
     for row, (text, count) in enumerate(zip(texts, counts, strict=True)):
@@ -115,7 +121,10 @@ def read_times(
 
 
 def _in_utc(times: list[datetime | None], zone: ZoneInfo) -> list[datetime | None]:
-    """Place local times. In the hour that repeats in autumn, the file's order tells the two passes apart."""
+    """Convert times to UTC, taking those without a zone as local to `zone`.
+
+    In the hour that repeats in autumn, the file's order tells the two passes apart.
+    """
     rows = [row for row, time in enumerate(times) if time is not None]
     clock = [time.replace(tzinfo=None) for time in times[:1] + times[-1:] if time is not None]
     if len(clock) == 2 and clock[0] > clock[1]:

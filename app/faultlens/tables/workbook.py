@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Reads the table in an Excel workbook."""
 
 import io
 import re
@@ -15,22 +15,29 @@ from faultlens.tables.numbers import is_number
 from faultlens.tables.options import ReadOptions
 from faultlens.tables.table import SAMPLE_ROWS, Source, Table
 
+_HEAD_BYTES = 4096  # A sheet states its dimensions near the start of its XML.
+_PROBED_LINES = 50  # A sheet with no number in its first lines is taken for notes, not a table.
+
 _LAST_CELL = re.compile(rb'<(?:\w+:)?dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"')
 
 
 def _check_size(body: bytes) -> None:
-    """A sheet is loaded as a dense grid, so one far cell in a small file could take all the memory."""
+    """Refuse a workbook that is too large, before it is loaded.
+
+    A sheet is loaded as a dense grid, so one far cell in a small file could take all the memory.
+    """
     with zipfile.ZipFile(io.BytesIO(body)) as archive:
         check_bytes(sum(member.file_size for member in archive.infolist()), "The unpacked workbook")
         for name in archive.namelist():
             if "worksheets/" in name:
                 with archive.open(name) as sheet:
-                    if last := _LAST_CELL.search(sheet.read(4096)):
+                    if last := _LAST_CELL.search(sheet.read(_HEAD_BYTES)):
                         columns = sum((letter - 64) * 26**place for place, letter in enumerate(last[1][::-1]))
                         check_shape(int(last[2]), columns)
 
 
 def _sheets(body: bytes, wanted: str | None) -> dict[str, list[Line]]:
+    """Return the lines that are not blank, for the `wanted` sheet or else for every visible one."""
     workbook = CalamineWorkbook.from_filelike(io.BytesIO(body))
     names = [
         sheet.name
@@ -57,7 +64,9 @@ def read_workbook(body: bytes, options: ReadOptions) -> Table:
     except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
         raise BadInputError(f"The file cannot be read as an xlsx workbook ({error}). Save it again.") from None
     with_numbers = [
-        name for name, lines in sheets.items() if any(any(map(is_number, line.cells)) for line in lines[1:50])
+        name
+        for name, lines in sheets.items()
+        if any(any(map(is_number, line.cells)) for line in lines[1:_PROBED_LINES])
     ]
     if len(with_numbers) > 1:
         raise BadInputError(f"The sheets {quote_all(with_numbers)} all hold numbers. Pick one with sheet=NAME.")

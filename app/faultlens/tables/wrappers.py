@@ -1,4 +1,4 @@
-"""What a file may come wrapped in: gzip, a multipart upload, or both."""
+"""Takes a file out of what it may come wrapped in: gzip, a multipart upload, or both."""
 
 import gzip
 import io
