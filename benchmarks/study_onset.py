@@ -5,7 +5,7 @@ import ruptures
 from msgspec.structs import replace
 
 from faultlens.model.onset import phase_one_rows
-from faultlens.onset.network import binomial_start, consult, fit_networks
+from faultlens.onset.network import best_network, binomial_start, fit_networks
 from faultlens.onset.scan import summarise
 from harness import dated, fitted, scored
 from processes import correlated, frame, stretched
@@ -45,7 +45,7 @@ def trials(shape, theta):
                 scored(default, series).rows.subgroups,
                 dated(replace(default, model=published.model), series),
             )
-            (network, log_odds, posterior), (plain, plain_odds, _) = (consult(own, groups) for own in networks)
+            (network, log_odds, posterior), (plain, plain_odds, _) = (best_network(own, groups) for own in networks)
             starts = {
                 "Time of the signal": end,
                 "Network, no ANOVA, `binomial`": binomial_start(plain_odds, plain.report.test_accuracy),

@@ -9,7 +9,7 @@ from scipy import stats
 
 from checks import flagged, variables_of, warnings_of
 from faultlens.errors import BadInputError
-from faultlens.phase1.limits import bootstrap_point, kde_point
+from faultlens.phase1.limits import bootstrap_limit, kde_limit
 from harness import evaluated, fitted, scored, signal_rate, trained, verdicts
 from processes import LEVEL_SHARES, correlated, frame, mixed
 from real_data import detection
@@ -35,13 +35,13 @@ def test_pca_mix_matches_pcamixdata(shared, name):
 def test_the_kde_limit_matches_the_reference_in_any_units(shared):
     values = pl.read_csv(shared / "reference/kde_chi2.csv")["value"].to_numpy()
     for unit in (1, 1e-6, 1e5):
-        limit, basis = kde_point(values * unit, 0.00273)
+        limit, basis = kde_limit(values * unit, 0.00273)
         assert float(basis.split()[-1]) / unit == pytest.approx(0.609, rel=0.02)
         assert limit / unit == pytest.approx(19.794, rel=1e-3)
 
 
 def test_the_basis_says_when_isj_could_not_be_used():
-    limit, basis = kde_point(np.repeat([1.0, 2.0, 5.0], 9), 0.01)
+    limit, basis = kde_limit(np.repeat([1.0, 2.0, 5.0], 9), 0.01)
     assert "Silverman" in basis
     assert 5 < limit < 9
 
@@ -50,7 +50,7 @@ def test_the_bootstrap_limit_is_the_mean_over_resamples():
     random = np.random.default_rng(0)
     values = random.chisquare(4, 199)
     resampled = np.sort(random.choice(values, (20_000, 199)), axis=1)[:, 189]
-    assert bootstrap_point(values, 0.05) == pytest.approx(resampled.mean(), rel=0.005)
+    assert bootstrap_limit(values, 0.05) == pytest.approx(resampled.mean(), rel=0.005)
 
 
 PROCESSES = {

@@ -81,11 +81,11 @@ class WebhookSender:
     def _next(self, destination: Destination, delivered: Message | None) -> tuple[Destination, Message] | None:
         with self._storage.transaction(writes=True) as connection:
             if delivered:
-                outbox.settle(connection, delivered)
+                outbox.dequeue(connection, delivered)
             message = None if self._closing else outbox.oldest(connection, destination.name)
             mine = destination._replace(due_at=_in(TURN_SECONDS if message else 0))
             mine = mine._replace(failures=0, last_error=None) if delivered else mine
-            kept = outbox.advance(
+            kept = outbox.update_if_unchanged(
                 connection, destination, due_at=mine.due_at, failures=mine.failures, last_error=mine.last_error
             )
             return (mine, message) if kept and message else None
@@ -115,8 +115,8 @@ class WebhookSender:
         failures = destination.failures + 1
         pause = min(2 ** min(failures - 1, 10), LONGEST_PAUSE_SECONDS)
         with self._storage.transaction(writes=True) as connection:
-            mine = outbox.advance(
+            mine = outbox.update_if_unchanged(
                 connection, destination, due_at=_in(pause), failures=failures, last_error=failure.text
             )
             if mine and failure.answered and failures % REFUSALS_TO_STEP_ASIDE == 0:
-                outbox.settle(connection, message, again=True)
+                outbox.dequeue(connection, message, again=True)

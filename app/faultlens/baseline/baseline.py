@@ -8,7 +8,7 @@ from msgspec import Struct
 from faultlens.arrays import Floats, Ints, has_gaps, kernel, require, require_floats
 from faultlens.baseline.kernels import completed, t2_values
 
-BROKEN = 10.0  # a tied variable's tolerance in units of its scale, so that any break counts as a large deviation
+BREAK_UNITS = 10.0  # a tied variable's tolerance in units of its scale, so that any break counts as a large deviation
 
 
 class Baseline(Struct, frozen=True, dict=True):
@@ -110,7 +110,7 @@ def _deviations(values: Floats, mean: Floats, scale: Floats, relations: Floats) 
                 for other in range(free):
                     if relations[column - free, other] != 0:
                         change -= relations[column - free, other] * out[row, other]
-                if abs(change) <= BROKEN * scale[column]:
+                if abs(change) <= BREAK_UNITS * scale[column]:
                     change = 0.0
             change /= scale[column]
             out[row, column] = np.sign(change) * 1e100 if abs(change) > 1e100 else change

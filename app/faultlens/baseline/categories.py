@@ -4,7 +4,7 @@ import numpy as np
 
 from faultlens.arrays import Floats, Ints
 
-NEVER = 1e-20  # a new level's share where no level was seen just once; so small that it always signals
+UNSEEN_LEVEL_SHARE = 1e-20  # a new level's share where no level was seen just once; so small that it always signals
 _ABSENT_LEVEL_COUNT = 0.5  # a known level that these rows lack must count as rarer than one seen once
 
 
@@ -16,7 +16,7 @@ def level_shares(codes: Ints, levels: int) -> Floats:
     """
     counts = np.bincount(codes[codes >= 0], minlength=levels + 1)[:levels]
     total = max(counts.sum(), 1)
-    new = max((counts == 1).sum() / total, NEVER)
+    new = max((counts == 1).sum() / total, UNSEEN_LEVEL_SHARE)
     return np.append(np.where(counts > 0, counts / total, min(new, _ABSENT_LEVEL_COUNT / total)), new)
 
 

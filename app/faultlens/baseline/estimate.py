@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from faultlens.arrays import Floats, Ints, has_gaps
-from faultlens.baseline.baseline import BROKEN, Baseline
+from faultlens.baseline.baseline import BREAK_UNITS, Baseline
 from faultlens.baseline.collinearity import Relation, find_copies, find_relations
 from faultlens.baseline.covariance import moments, shrunk_covariance, whitening_of
 from faultlens.baseline.distributions import cube_root_limits, hotelling_limits
@@ -142,7 +142,7 @@ def estimate_baseline(values: Floats, alpha: float, means: int = 1) -> Estimate:
     effective_rows = _effective_rows(rows)
     freedom = effective_rows - means * (1 if means == 1 else effective_rows / count)
     pooling = np.sqrt((count - 1) / (count - means))
-    scale, slopes = tolerance / BROKEN, slopes * pooling
+    scale, slopes = tolerance / BREAK_UNITS, slopes * pooling
     mean[free], scale[free] = center[kept] + spread[kept] * shift, spread[kept] * stretch * pooling
 
     order = np.concatenate([free, tied])

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from faultlens.arrays import Floats, Ints
-from faultlens.baseline.baseline import BROKEN
+from faultlens.baseline.baseline import BREAK_UNITS
 from faultlens.baseline.rows import Rows
 from faultlens.charts.chart import Chart, PhaseOne, Reading
 from faultlens.charts.contributions import Contributions
@@ -31,7 +31,7 @@ class Relations(Chart, frozen=True, kw_only=True, tag="relations"):
 
     def score(self, rows: Rows, memory: Floats) -> Reading:
         breaks = np.abs(rows.deviations[:, rows.baseline.free :])
-        return Reading(np.fmax.reduce(breaks, axis=1, initial=0) / BROKEN, np.full(len(breaks), self.limit))
+        return Reading(np.fmax.reduce(breaks, axis=1, initial=0) / BREAK_UNITS, np.full(len(breaks), self.limit))
 
     def explain(self, rows: Rows, reading: Reading, picked: Ints, contributions: Contributions) -> None:
         """Flag each broken variable and the members of its relation, with the values that would restore it."""

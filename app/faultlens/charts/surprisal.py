@@ -13,7 +13,7 @@ import numpy as np
 
 from faultlens.arrays import Floats, Ints, kernel, require, require_floats
 from faultlens.baseline.baseline import Baseline
-from faultlens.baseline.categories import NEVER, level_shares, surprisal_by_level
+from faultlens.baseline.categories import UNSEEN_LEVEL_SHARE, level_shares, surprisal_by_level
 from faultlens.baseline.rows import Rows
 from faultlens.charts.chart import Chart, PhaseOne, Reading
 from faultlens.charts.contributions import HIGH, LOW, Contributions, leaders
@@ -66,7 +66,7 @@ class Levels(Chart, frozen=True, kw_only=True, tag="levels"):
         # Categories that go together make rare combinations more common than independence says.
         seen = self.read(phase1.rows).values
         limit = max(np.quantile(totals, 1 - alpha, method="higher"), np.quantile(seen, 1 - alpha, method="lower"))
-        limit = min(limit + 1e-6, -np.log(NEVER) - 1e-6) if alpha else -np.log(NEVER) - 1e-6
+        limit = min(limit + 1e-6, -np.log(UNSEEN_LEVEL_SHARE) - 1e-6) if alpha else -np.log(UNSEEN_LEVEL_SHARE) - 1e-6
         spent = min(alpha, max((totals > limit).mean(), (seen > limit).mean()))
         return self.with_limit(limit, spent, f"The levels' shares in {len(seen)} rows")
 

@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from faultlens.arrays import Bools, Floats, Ints, kernel, require, require_indices
-from faultlens.baseline.baseline import BROKEN, Baseline
+from faultlens.baseline.baseline import BREAK_UNITS, Baseline
 from faultlens.diagnosis.diagnoser import Evidence, Examples
 from faultlens.diagnosis.patterns import usual_level
 from faultlens.diagnosis.signature_fit import fit_signatures, telling_levels
@@ -84,7 +84,7 @@ def _simulate(
     """Draw about `count` rows from the signatures, and keep those that would signal if T² can tell."""
     baseline, (deviations, levels) = evidence.baseline, signatures.draw(count, random, widen)
     tied = deviations[:, baseline.free :]
-    tied[np.abs(tied) < BROKEN / 2] = 0
+    tied[np.abs(tied) < BREAK_UNITS / 2] = 0
     deviations = bounded(deviations, baseline.free)
 
     def past_t2(deviations: Floats) -> Bools:
@@ -188,7 +188,7 @@ class Cart(TreeDiagnoser, frozen=True, kw_only=True, tag="cart"):
         against_others, variable = divmod(feature, evidence.baseline.size)
         name = evidence.variables[variable]
         if variable >= evidence.baseline.free:
-            place = "above" if low >= 0 else "below" if high < 0 else "not above" if low < -BROKEN else "not below"
+            place = "above" if low >= 0 else "below" if high < 0 else "not above" if low < -BREAK_UNITS else "not below"
             return f"{name} is {'at' if -BROKEN <= low < 0 <= high < BROKEN else place} the value it is tied to"
         reference = "what the others predict" if against_others else usual_level(evidence, variable)
         return f"{name} is {_interval(low, high)} {reference}"

@@ -23,7 +23,7 @@ import scipy
 from msgspec import Struct, field
 
 from faultlens.arrays import Floats, Ints, kernel, kernel_step, require, require_floats, require_indices
-from faultlens.baseline.baseline import BROKEN, Baseline
+from faultlens.baseline.baseline import BREAK_UNITS, Baseline
 
 UNKNOWN, OVERRULED = -1, -2  # These stand in place of a leaf's number.
 
@@ -200,7 +200,7 @@ def bounded(deviations: Floats, free: int) -> Floats:
         for column in range(deviations.shape[1]):
             value = deviations[row, column]
             if column >= free:
-                value = np.sign(value) * BROKEN
+                value = np.sign(value) * BREAK_UNITS
             elif abs(value) > _LARGEST_DEVIATION:
                 value = np.sign(value) * _LARGEST_DEVIATION
             out[row, column] = value

@@ -16,10 +16,10 @@ from faultlens.model.partition import Partition
 from faultlens.model.report import Report
 from faultlens.names import key
 from faultlens.onset.abrupt import first_break
-from faultlens.onset.network import Network, NetworkReport, binomial_start, consult, fit_networks
+from faultlens.onset.network import Network, NetworkReport, best_network, binomial_start, fit_networks
 from faultlens.onset.reference import ReferenceDistribution
 from faultlens.onset.scan import ChangeKind, nature_of_change, scan, summarise
-from faultlens.tables.roles import is_time_name, survey
+from faultlens.tables.roles import column_kind, is_time_name
 from faultlens.tables.table import Table
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ def locate(
         return None
     start, low, high = summarise(found.posterior)
     if networks and rows.subgroups:
-        network, log_odds, posterior = consult(networks, rows.subgroups)
+        network, log_odds, posterior = best_network(networks, rows.subgroups)
         start, low, high = summarise(posterior)
         start = binomial_start(log_odds, network.report.test_accuracy) if binomial else start
     kind, variables = nature_of_change(rows, start, found)
@@ -134,7 +134,7 @@ def _with_time(model: "Model", table: Table, options: OnsetOptions, warnings: li
         return options
     monitored = {key(variable.name) for variable in model.report.variables}
     others = [name for name in table.names if key(name) not in monitored and table.names.count(name) == 1]
-    stamps = [name for name in others if is_time_name(name) or survey(table, name) == "time"]
+    stamps = [name for name in others if is_time_name(name) or column_kind(table, name) == "time"]
     try:
         if len(stamps) == 1 and table.times(stamps[0], model.date_order):
             return options.model_copy(update={"time": stamps[0]})

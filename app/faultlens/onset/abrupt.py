@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from faultlens.arrays import Ints
-from faultlens.baseline.categories import NEVER
+from faultlens.baseline.categories import UNSEEN_LEVEL_SHARE
 from faultlens.baseline.rows import Rows
 
 _LASTING_SHARE = 0.25  # Breaks in more than this share of the remaining rows are a state, not a glitch.
@@ -29,7 +29,7 @@ def first_break(rows: Rows, phase1: Rows) -> Break | None:
     added.
     """
     baseline = rows.baseline
-    new = [len(shares) - 1 if shares[-1] <= NEVER else -2 for shares in baseline.level_shares]
+    new = [len(shares) - 1 if shares[-1] <= UNSEEN_LEVEL_SHARE else -2 for shares in baseline.level_shares]
     broken = np.concatenate([np.abs(rows.deviations[:, baseline.free :]) > 0, rows.levels == new], axis=1)
     support = np.cumsum((broken - _LASTING_SHARE)[::-1], axis=0)[::-1]
     starts = {baseline.free + at: int(sums.argmax()) for at, sums in enumerate(support.T) if sums.max() > 0}

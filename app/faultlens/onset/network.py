@@ -178,7 +178,7 @@ def fit_networks(
     return tuple(networks)
 
 
-def consult(networks: tuple[Network, ...], groups: Subgroups) -> tuple[Network, Floats, Floats]:
+def best_network(networks: tuple[Network, ...], groups: Subgroups) -> tuple[Network, Floats, Floats]:
     """Return the network that finds the most evidence, its log odds, and the posterior of the onset.
 
     Both arrays are (subgroups,). The posterior that subgroup t is the first shifted one is in proportion to exp(the

@@ -35,10 +35,10 @@ from faultlens.charts.wander import RANGES
 from faultlens.errors import BadInputError, Notice, quote_all
 from faultlens.phase1 import assumptions
 from faultlens.phase1.limits import (
-    bootstrap_point,
+    bootstrap_limit,
     gauge_steps_of,
     held_out_values,
-    kde_point,
+    kde_limit,
     make_folds,
     trimmed_baseline,
     with_held_out_limits,
@@ -121,11 +121,11 @@ def _with_sample_limit(chart: Chart, alpha: float, phase1: PhaseOne) -> Chart:
     if phase1.options.limit_method == "kde":
         reading = chart.read(phase1.rows)
         values = (reading.values / reading.limits)[phase1.rows.scorable & ~np.isnan(reading.values)]
-        limit, basis = kde_point(values, alpha)
+        limit, basis = kde_limit(values, alpha)
     else:
         values = held_out_values(chart, phase1)
         values = values[~np.isnan(values)]
-        limit, basis = bootstrap_point(values, alpha), "Mean bootstrap percentile of held-out values"
+        limit, basis = bootstrap_limit(values, alpha), "Mean bootstrap percentile of held-out values"
     return chart.with_limit(
         max(limit, 1e-12), alpha, f"{basis}, {len(values)} {'subgroups' if phase1.rows.subgroups else 'rows'}"
     )

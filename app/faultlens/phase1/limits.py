@@ -129,7 +129,7 @@ def glitches(values: Floats) -> Bools:
     return values >= (top[gaps[-1]] if len(gaps) else np.inf)
 
 
-def bootstrap_point(values: Floats, alpha: float) -> float:
+def bootstrap_limit(values: Floats, alpha: float) -> float:
     """Return the mean of the 1−α percentile over all bootstrap resamples, without drawing any.
 
     The k-th smallest of a resample is at most the i-th smallest of the n values with probability I(i/n; k, n−k+1),
@@ -161,7 +161,7 @@ def bandwidth_of(values: Floats) -> tuple[float, str]:
     return float(0.9 * min(spread, quartiles or spread) * len(values) ** -0.2), "Silverman's (ISJ did not converge)"
 
 
-def kde_point(values: Floats, alpha: float) -> tuple[float, str]:
+def kde_limit(values: Floats, alpha: float) -> tuple[float, str]:
     """Return the 1−α point of a Gaussian kernel density of the values (Ahsan and others, 2024), and its basis.
 
     With bandwidth h, it solves mean Φ((value − limit) / h) = α for the limit.

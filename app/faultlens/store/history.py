@@ -20,7 +20,7 @@ _BETWEEN = (
 )
 
 
-class Selection(NamedTuple):
+class VerdictFilter(NamedTuple):
     """Selects verdicts by time, sequence, status and alarm. `until` and `end` are exclusive."""
 
     since: int | None = None
@@ -40,7 +40,7 @@ def between(connection: sa.Connection, stream: int, start: int, end: int) -> Seq
     return connection.scalars(_BETWEEN, {"stream": stream, "start": start, "end": end}).all()
 
 
-def numbered(connection: sa.Connection, stream: int, sequences: Sequence[int]) -> Iterator[bytes]:
+def by_sequence(connection: sa.Connection, stream: int, sequences: Sequence[int]) -> Iterator[bytes]:
     """Yield the contents of the verdicts that have these sequence numbers."""
     for chunk in in_chunks(sequences):
         yield from connection.scalars(
@@ -51,7 +51,7 @@ def numbered(connection: sa.Connection, stream: int, sequences: Sequence[int]) -
 def page(
     connection: sa.Connection,
     stream: int,
-    selection: Selection,
+    selection: VerdictFilter,
     limit: int,
     by_time: bool = False,
     backwards: bool = False,

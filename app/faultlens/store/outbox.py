@@ -73,7 +73,7 @@ def due(connection: sa.Connection, now: int) -> list[Destination]:
     return list(map(Destination._make, connection.execute(query)))
 
 
-def advance(connection: sa.Connection, seen: Destination, **values: object) -> bool:
+def update_if_unchanged(connection: sa.Connection, seen: Destination, **values: object) -> bool:
     """Update a destination unless someone else has changed `due_at` since it was `seen`. Say whether it was updated."""
     unchanged = webhooks.update().where(webhooks.c.name == seen.name, webhooks.c.due_at == seen.due_at)
     return bool(connection.execute(unchanged.values(values)).rowcount)
@@ -84,7 +84,7 @@ def oldest(connection: sa.Connection, name: str) -> Message | None:
     return None if row is None else Message._make(row)
 
 
-def settle(connection: sa.Connection, message: Message, again: bool = False) -> None:
+def dequeue(connection: sa.Connection, message: Message, again: bool = False) -> None:
     """Take a message out. With `again`, it goes to the back of its queue."""
     gone = connection.execute(outbox.delete().where(outbox.c.id == message.id, outbox.c.message == message.message))
     if again and gone.rowcount:

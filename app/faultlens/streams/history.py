@@ -14,7 +14,7 @@ from faultlens.model.verdicts.flat import records_to_flat
 from faultlens.storage import Storage
 from faultlens.store import history, streams
 from faultlens.store.clock import to_stamp
-from faultlens.store.history import Selection
+from faultlens.store.history import VerdictFilter
 from faultlens.streams.options import HistoryOptions, Stretch
 from faultlens.streams.records import Observation, StreamVerdict, observations_from
 from faultlens.streams.rows import numbers_in
@@ -30,9 +30,9 @@ class StoredPage(NamedTuple):
     next: str | None
 
 
-def selection_of(stretch: Stretch) -> Selection:
+def selection_of(stretch: Stretch) -> VerdictFilter:
     since, until = (to_stamp(time) if time else None for time in (stretch.since, stretch.until))
-    return Selection(since, until, stretch.start, stretch.end)
+    return VerdictFilter(since, until, stretch.start, stretch.end)
 
 
 def read_page(storage: Storage, name: str, options: HistoryOptions) -> StoredPage:
@@ -55,7 +55,7 @@ def read_page(storage: Storage, name: str, options: HistoryOptions) -> StoredPag
     return StoredPage([row[2] for row in rows[: options.limit]], last and f"{last[0]}_{last[1]}")
 
 
-def observations_in(storage: Storage, name: str, selection: Selection) -> Iterator[Observation]:
+def observations_in(storage: Storage, name: str, selection: VerdictFilter) -> Iterator[Observation]:
     """In time order."""
     after = None
     while True:

@@ -14,7 +14,7 @@ from faultlens.model.training.train import Recorded
 from faultlens.model.training.uploads import upload_of
 from faultlens.names import key
 from faultlens.storage import Storage
-from faultlens.store.history import Selection
+from faultlens.store.history import VerdictFilter
 from faultlens.streams.history import observations_in, selection_of
 from faultlens.streams.options import RefitOptions
 from faultlens.streams.records import Cells, Observation
@@ -30,7 +30,9 @@ _METHOD_OPTIONS = ("alpha", "chart", "limit_method", "robust", "components", "sm
 def _uploads(storage: Storage, alarm: Alarm, cause: str) -> list[Upload]:
     """The alarm's signals from its onset on, since one just before it may have been chance."""
     start = max(alarm.first_sequence, alarm.onset.interval[0] if alarm.onset else 0)
-    stored = observations_in(storage, alarm.stream, Selection(start=start, end=alarm.last_sequence + 1, alarm=alarm.id))
+    stored = observations_in(
+        storage, alarm.stream, VerdictFilter(start=start, end=alarm.last_sequence + 1, alarm=alarm.id)
+    )
     by_baseline: dict[tuple[int, str | None], list[Observation]] = {}
     # Older rows that were sent during the episode are no part of its fault.
     for signal in islice(

@@ -102,9 +102,9 @@ class Ledger:
         self.pending.flush()
         return observations_from(history.between(self.connection, self.stream.id, start, end))
 
-    def numbered(self, sequences: Iterable[int]) -> dict[int, Observation]:
+    def by_sequence(self, sequences: Iterable[int]) -> dict[int, Observation]:
         self.pending.flush()
-        found = observations_from(history.numbered(self.connection, self.stream.id, sorted(sequences)))
+        found = observations_from(history.by_sequence(self.connection, self.stream.id, sorted(sequences)))
         return {observation.sequence: observation for observation in found}
 
     def save(self) -> None:

@@ -107,13 +107,13 @@ class _StreamWriter:
         if sequences := {number for span in spans for number in range(*span)} - {pair[1] for pair in pairs}:
             places = {text: place for place, text in reversed(list(enumerate(found.ids))) if text}
             pairs |= {
-                (places.get(verdict.id or "", -1), at) for at, verdict in self._ledger.numbered(sequences).items()
+                (places.get(verdict.id or "", -1), at) for at, verdict in self._ledger.by_sequence(sequences).items()
             }
         return RequestAnswer(model, version, [(max(place, 0), sequence) for place, sequence in sorted(pairs)])
 
     def _written(self, answer: RequestAnswer, known: dict[int, Observation], top: int) -> Written:
         if unread := {sequence for _, sequence in answer.verdicts} - known.keys():
-            known = known | self._ledger.numbered(unread)
+            known = known | self._ledger.by_sequence(unread)
         verdicts, model = [], answer.model
         for place, sequence in answer.verdicts:
             if observation := known.get(sequence):  # unless it has expired

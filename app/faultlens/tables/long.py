@@ -10,7 +10,7 @@ from faultlens.errors import BadInputError, quote, quote_all
 from faultlens.names import key
 from faultlens.tables.cells import as_text
 from faultlens.tables.limits import check_shape
-from faultlens.tables.roles import is_time_name, survey
+from faultlens.tables.roles import column_kind, is_time_name
 from faultlens.tables.table import FrameTable, Source, Table
 
 _MOST_COLUMNS = 10  # A long table has a time, a tag, a value and only a few other columns.
@@ -41,7 +41,7 @@ def long_columns(table: Table, asked: bool = False) -> LongColumns | None:
     if not 3 <= len(table.names) <= _MOST_COLUMNS:
         return None
     qualities = _named(table, _QUALITY_NAMES)
-    kinds = {name: survey(table, name) for name in table.names if name not in qualities}
+    kinds = {name: column_kind(table, name) for name in table.names if name not in qualities}
     times = [name for name, kind in kinds.items() if kind == "time" or is_time_name(name)]
     texts = [name for name, kind in kinds.items() if kind in ("category", "identifier") and name not in times]
     numbers = [name for name, kind in kinds.items() if kind == "number" and name not in times]

@@ -51,7 +51,7 @@ def is_time_name(name: str) -> bool:
     return bool(_TIME_NAME.fullmatch(key(name)))
 
 
-def survey(table: Table, name: str) -> ColumnKind:
+def column_kind(table: Table, name: str) -> ColumnKind:
     """Infer a column's kind from a sample of its cells.
 
     A column that is partly numbers counts as numbers, so that a stray word in it is reported.

@@ -14,7 +14,7 @@ from faultlens.model.options import FitOptions
 from faultlens.model.report import Ignored, Roles
 from faultlens.names import key
 from faultlens.tables.long import long_columns
-from faultlens.tables.roles import not_a_measurement, survey
+from faultlens.tables.roles import column_kind, not_a_measurement
 from faultlens.tables.table import Table, long_table_advice
 
 ROLE_COLUMNS: tuple[Literal["id", "time", "run", "subgroup", "by"], ...] = ("id", "time", "run", "subgroup", "by")
@@ -46,7 +46,7 @@ def numeric_columns(table: Table, names: list[str]) -> dict[str, Floats]:
     columns = {}
     for name in names:
         with suppress(BadInputError):
-            if survey(table, name) == "number":
+            if column_kind(table, name) == "number":
                 columns[name] = table.numbers((name,))[:, 0]
     return columns
 
@@ -82,7 +82,7 @@ def choose_columns(table: Table, options: FitOptions, settings: list[str], kept:
     numbers, categories, ignored = {}, {}, []
     for position, name in enumerate(table.names, 1):
         reason = reasons.get(name) or (UNWANTED[1] if options.variables and name not in asked else None)
-        kind = "category" if name in categorical else None if reason else survey(table, name)
+        kind = "category" if name in categorical else None if reason else column_kind(table, name)
         if reason is None and name not in asked:
             reason = "labels" if key(name) == "label" else _REASONS.get(kind or "")
         if reason is None and kind in ("category", "identifier", "remark"):

@@ -12,7 +12,7 @@ from faultlens.model.kept_rows import NamedRows, Upload
 from faultlens.model.partition import Partition
 from faultlens.model.training.examples import normal_level
 from faultlens.names import key
-from faultlens.tables.roles import survey
+from faultlens.tables.roles import column_kind
 from faultlens.tables.table import Table
 
 
@@ -47,7 +47,7 @@ def upload_of(
     others = [name for name in table.names if key(name) not in taken and table.names.count(name) == 1]
     wanted = [
         *(category.name for category in binding.categories),
-        *(name for name in others if survey(table, name) == "category"),
+        *(name for name in others if column_kind(table, name) == "category"),
     ]
     texts = {name: tuple(table.texts(name)) for name in wanted}
     if binding.roles.subgroup and cells.subgroups:
