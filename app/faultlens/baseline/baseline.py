@@ -19,7 +19,7 @@ class Baseline(Struct, frozen=True, dict=True):
     """
 
     mean: Floats  # (variables,)
-    scale: Floats  # (variables,): the sd, or for a tied variable its tolerance over BROKEN
+    scale: Floats  # (variables,): the sd, or for a tied variable its tolerance over BREAK_UNITS
     whitening: Floats  # (free, free), lower triangular: the inverse Cholesky factor of the correlation
     relations: Floats  # (tied, free): a tied variable's change for one sd of each free one
     limits: Floats  # (free + 1,): the T² limit for each number of variables present

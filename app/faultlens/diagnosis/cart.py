@@ -189,7 +189,9 @@ class Cart(TreeDiagnoser, frozen=True, kw_only=True, tag="cart"):
         name = evidence.variables[variable]
         if variable >= evidence.baseline.free:
             place = "above" if low >= 0 else "below" if high < 0 else "not above" if low < -BREAK_UNITS else "not below"
-            return f"{name} is {'at' if -BROKEN <= low < 0 <= high < BROKEN else place} the value it is tied to"
+            return (
+                f"{name} is {'at' if -BREAK_UNITS <= low < 0 <= high < BREAK_UNITS else place} the value it is tied to"
+            )
         reference = "what the others predict" if against_others else usual_level(evidence, variable)
         return f"{name} is {_interval(low, high)} {reference}"
 

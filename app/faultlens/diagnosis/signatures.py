@@ -193,7 +193,7 @@ def bounded(deviations: Floats, free: int) -> Floats:
     """Return deviations, (rows, variables), as a diagnoser sees them.
 
     The first `free` columns are capped. A tied variable either holds or is broken, and by how much has no scale, so
-    it becomes 0 or ±BROKEN.
+    it becomes 0 or ±BREAK_UNITS.
     """
     out = np.empty(deviations.shape)
     for row in range(len(out)):

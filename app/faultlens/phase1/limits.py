@@ -8,7 +8,7 @@ The default limit therefore comes from held-out rows, in three steps:
 3. `with_held_out_limits` drops glitches, and takes the upper alpha point of the remaining values. It uses
    `upper_point` for independent values, and `serial_upper_point` where each resembles the last.
 
-`kde_point` and `bootstrap_point` serve the limit methods that a user can ask for by name. `trimmed_baseline` keeps
+`kde_limit` and `bootstrap_limit` serve the limit methods that a user can ask for by name. `trimmed_baseline` keeps
 gross outliers out of the folds' estimates and the final one.
 
 The kernel density limit is the published one. The rules for trimming, glitches, extrapolation and sharing alpha are
