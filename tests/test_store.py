@@ -1,7 +1,10 @@
 import json
+import sqlite3
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 import sqlalchemy as sa
@@ -47,6 +50,20 @@ def test_several_services_may_migrate_at_once(new_database):
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda start: start.communicate(b"\n"), starts))
     assert [start.returncode for start in starts] == [0] * 4
+
+
+def test_opening_a_new_sqlite_file_waits_for_another_writer(tmp_path):
+    database = Database(f"sqlite:///{tmp_path / 'new.db'}")
+    with closing(sqlite3.connect(tmp_path / "new.db", isolation_level=None, check_same_thread=False)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        (release := threading.Timer(0.3, other.rollback)).start()
+        try:
+            with database.transaction() as connection:
+                assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
+                assert connection.exec_driver_sql("PRAGMA synchronous").scalar() == 2  # FULL
+        finally:
+            release.join()
+            database.engine.dispose()
 
 
 def test_concurrent_writers_never_share_a_version_and_one_activation_wins(storage, melt):

@@ -2,6 +2,7 @@
 
 import logging
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cache
@@ -19,16 +20,31 @@ _Key = TypeVar("_Key")
 _KEYS_A_STATEMENT = 5000  # Both databases limit a statement's parameters.
 _EXTRA_CONNECTIONS = 25  # The pool may open this many more in a burst, so that threads seldom wait for one.
 _SQLITE_BUSY_MS = 30_000  # SQLite has one writer at a time, and the others wait this long for their turn.
+_WAL_PAUSE_SECONDS = 0.01  # Another connection's switch to WAL takes about one sync to disk.
 _IDLE_SECONDS = 120  # A replica that hangs in a transaction must not hold a stream's lock for ever.
 _LOCK_SECONDS = 130  # This is longer, so that whoever waits for a hung replica's lock outlasts it.
 # A PostgreSQL server that has vanished is noticed in seconds. The URL can override these.
 _POSTGRESQL_TIMEOUTS = {"connect_timeout": "5", "tcp_user_timeout": "20000", "keepalives_idle": "10"}
 
 
+def _switch_to_wal(connection: sqlite3.Connection) -> None:
+    """In a new file, the switch upgrades a read lock to a write lock, and for that SQLite ignores `busy_timeout`."""
+    deadline = time.monotonic() + _SQLITE_BUSY_MS / 1000
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode=WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(_WAL_PAUSE_SECONDS)
+
+
 def _prepare_sqlite(connection: Any, _: object) -> None:
     connection.isolation_level = None  # transactions are begun below, so that they cover DDL and reads too
-    for pragma in (f"busy_timeout={_SQLITE_BUSY_MS}", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+    for pragma in (f"busy_timeout={_SQLITE_BUSY_MS}", "synchronous=FULL", "foreign_keys=ON"):
         connection.execute(f"PRAGMA {pragma}")
+    _switch_to_wal(connection)
 
 
 def _begin_sqlite(connection: sa.Connection) -> None:
