@@ -203,6 +203,23 @@ def test_without_a_key_the_test_client_is_served_and_another_machine_is_not(tmp_
         assert_problem(TestClient(app, client=("127.0.0.1", 4000)).get("/v1/models"), 403, "Host")
 
 
+def test_a_request_that_matches_no_route_has_an_id_a_line_and_a_count(tmp_path, caplog):
+    def counted(status):
+        start = f'faultlens_requests_total{{method="other",route="other",status="{status}"}}'
+        return sum(float(line.split()[1]) for line in client.get("/metrics").text.splitlines() if start in line)
+
+    with TestClient(create_app(settings_for(tmp_path)), headers=ADMIN) as client:
+        caplog.set_level(logging.INFO, "faultlens")
+        for path, status in (("/v1/nothing", 404), ("/v1/models/m/score", 405)):
+            before, response = counted(status), client.get(path)
+            assert_problem(response, status)
+            assert f"GET {path!r} {status}" in caplog.text
+            assert f"key environment, request {response.headers['X-Request-ID']}" in caplog.text
+            assert counted(status) == before + 1
+        assert client.get("/static/swagger/swagger-ui.css").status_code == 200
+        assert "swagger-ui.css" not in caplog.text
+
+
 def test_without_its_lifespan_or_its_middleware_nothing_is_served(tmp_path):
     app, outer, borrower = create_app(settings_for(tmp_path)), FastAPI(), FastAPI()
     outer.mount("/inner", app)

@@ -99,7 +99,7 @@ class RequestMiddleware:
         self, scope: Scope, receive: Receive, send: Send, path: str, request_id: str, began: float
     ) -> None:
         template, needed = self._find_route(scope, path)
-        caller, has_started = None, False
+        caller, has_started, is_file = None, False, False
 
         async def send_and_record(message: Message) -> None:
             nonlocal has_started
@@ -110,13 +110,13 @@ class RequestMiddleware:
                 _record(scope, template, message["status"], began, request_id, caller, is_logged)
             await send(message)
 
-        is_admitted = False
         try:
-            caller, is_admitted = self._authorize(scope, needed), True
-            await self._app(scope, receive, send_and_record if template else send)
+            caller = self._authorize(scope, needed)
+            is_file = template is None and needed is None  # files for the browser are neither counted nor logged
+            await self._app(scope, receive, send if is_file else send_and_record)
         except Exception as error:
             # A fault is answered here, where it has its request's id. Starlette would also drop the connection.
-            if has_started or (is_admitted and not template):
+            if has_started or is_file:
                 raise
             response = await answer_error(Request(scope), error)
             await response(scope, receive, send_and_record)
