@@ -1,9 +1,14 @@
 """Python, the command line and HTTP give the same verdicts."""
 
 import io
+import os
 import re
+import resource
+import stat
 import subprocess
 import sys
+from collections import OrderedDict
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import msgspec
@@ -101,10 +106,13 @@ FORMS = {
     "polars": ROWS,
     "lazy": ROWS.lazy(),
     "dicts": ROWS.to_dicts(),
+    "ordered dicts": list(map(OrderedDict, ROWS.to_dicts())),
+    "dicts with the nulls of pandas": [dict(row) for _, row in PANDAS.convert_dtypes().iterrows()],
     "pandas": PANDAS,
     "pandas records": PANDAS.to_dict("records"),
     "pandas with its own nulls": PANDAS.convert_dtypes(),
     "pandas with an index": PANDAS.set_index("time"),
+    "pandas with an index that is a column too": PANDAS.set_index("time", drop=False),
     "pandas with categories and words": PANDAS.astype({"tool": "category", "b": object}).fillna({"b": "Bad"}),
 }
 
@@ -130,6 +138,8 @@ def test_options_may_be_given_as_python_values():
         (NORMAL, {"alpah": 0.1}, "Did you mean alpha"),
         (NORMAL, {"alpha": 2}, "'alpha' is '2'"),
         (NORMAL, {"activate": True}, "only to versions that the service stores"),
+        (NORMAL, {"by": ""}, "by has no value"),
+        ({"a": np.arange(9.0), "b": np.arange(9.0)}, {}, "No column of numbers"),
         (NORMAL.to_numpy(), {}, "of type ndarray"),
         ([], {}, "empty"),
         (pd.DataFrame(), {}, "empty"),
@@ -148,6 +158,47 @@ def test_a_failed_command_names_the_cause_and_keeps_the_files(melt, tmp_path):
     assert "is the file of rows" in command("fit", rows, "-o", rows, check=False).stderr
     assert "not a faultlens export" in command("score", rows, file, check=False).stderr
     assert (file.read_bytes(), rows.read_bytes()) == before
+
+
+def test_saving_keeps_a_private_file_private_and_a_pipe_a_pipe(melt, tmp_path):
+    (private := tmp_path / "private").touch(0o600)
+    melt.save(private)
+    assert (stat.S_IMODE(private.stat().st_mode), private.read_bytes()) == (0o600, melt.to_bytes())
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        melt.save(pipe)
+        assert pipe.is_fifo()
+        assert reader.read() == melt.to_bytes()
+
+
+def test_threads_may_save_to_one_file(melt, tmp_path):
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(melt.save, [file := tmp_path / ("long" * 63)] * 100))
+    assert (list(tmp_path.iterdir()), file.read_bytes()) == ([file], melt.to_bytes())
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_verdicts_that_are_cut_short_fail_the_command(melt, tmp_path, unbuffered):
+    melt.save(file := tmp_path / "a.faultlens")
+    melt.score(demo.NORMAL)  # so that the command has no kernel to compile and store
+    with (tmp_path / "verdicts.csv").open("wb") as output:
+        done = subprocess.run(
+            [sys.executable, "-B", "-m", "faultlens", "score", file, demo.NORMAL],
+            stdout=output,
+            stderr=subprocess.PIPE,
+            env=os.environ | {"PYTHONUNBUFFERED": unbuffered},
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)),
+        )
+    assert done.returncode == 1
+    assert done.stderr.endswith(b"File too large\n")
+
+
+def test_the_commands_print_to_a_windows_code_page(tmp_path, monkeypatch):
+    NORMAL.rename({"fineness": "Δp"}).write_csv(rows := tmp_path / "normal.csv")
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    assert r"'\u0394p'" in command("fit", rows, "-o", tmp_path / "a").stdout
+    done = subprocess.run([sys.executable, "-m", "faultlens", "fit", "--help"], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_long_work_shows_its_steps_and_needs_no_web_or_database_library(tmp_path):

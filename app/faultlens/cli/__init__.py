@@ -1,5 +1,7 @@
 """The `faultlens` command."""
 
+import io
+import sys
 from typing import Any
 
 import typer
@@ -12,6 +14,12 @@ _FILE_COMMANDS = ("fit", "train", "score")
 
 class _Commands(TyperGroup):
     """The commands on files take their options from the statistics, so they are loaded only when asked for."""
+
+    def main(self, *arguments: Any, **named: Any) -> Any:
+        # Redirected output on Windows has a code page, which lacks some signs of the help and of column names.
+        if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+            sys.stdout.reconfigure(errors="backslashreplace")
+        return super().main(*arguments, **named)
 
     def list_commands(self, ctx: Any) -> list[str]:
         return [*_FILE_COMMANDS, *super().list_commands(ctx)]

@@ -96,4 +96,6 @@ def score(model: ModelFile, rows: Rows, **options: Any) -> None:
         table = to_table(rows, given)
         progress.info("Scoring %s rows", f"{table.height:,}")
         blocks, _ = flat_answer(loaded.report, loaded.bind(table, given), given)
-        sys.stdout.buffer.writelines(WRITERS["text/csv"](blocks))
+        # With PYTHONUNBUFFERED, `sys.stdout.buffer` may write a part of a block and raise no error.
+        with open(sys.stdout.fileno(), "wb", closefd=False) as output:
+            output.writelines(WRITERS["text/csv"](blocks))

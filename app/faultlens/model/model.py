@@ -1,9 +1,12 @@
 """The model, and what a user does with one."""
 
 import os
+import shutil
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import msgspec
@@ -74,14 +77,18 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the file that `faultlens.load` reads and the service imports. It includes the model's rows."""
-        target = Path(path).resolve()
-        # Written beside it first, so that a full disk cannot spoil an earlier model of that name.
-        unfinished = target.parent / f".{target.name}.{os.getpid()}"
+        content, target = self.to_bytes(), Path(os.path.realpath(path))
+        if Path(path).exists() and not target.is_file():  # a pipe or a device must not be replaced by a file
+            Path(path).write_bytes(content)
+            return
         try:
-            unfinished.write_bytes(self.to_bytes())
-            unfinished.replace(target)
+            # Written beside it first, so that a full disk cannot spoil an earlier model of that name.
+            with TemporaryDirectory(prefix=".faultlens-", dir=target.parent) as folder:
+                (unfinished := Path(folder, target.name)).write_bytes(content)
+                with suppress(FileNotFoundError):
+                    shutil.copymode(target, unfinished)  # it holds plant data, so a private file stays private
+                unfinished.replace(target)
         except OSError as error:
-            unfinished.unlink(missing_ok=True)
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
 
     def to_bytes(self) -> bytes:

@@ -155,6 +155,8 @@ def from_keywords(kind: type[_Given], keywords: Mapping[str, object]) -> _Given:
         check_option_name(name, [known for known in kind.model_fields if known not in SERVICE_OPTIONS])
         if value is None:
             continue
+        if isinstance(value, str) and not value:  # as an unset variable of the shell gives
+            raise BadInputError(f"The option {name} has no value. Give one, or leave it out.")
         if not is_repeatable(kind, name):
             given[name] = _as_in_a_query(value) if kind.model_fields[name].annotation in (str, str | None) else value
         elif isinstance(value, Mapping):

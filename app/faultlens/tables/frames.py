@@ -26,9 +26,16 @@ def _from_pandas_column(column: Any) -> pl.Series:
     return pl.Series(list(map(as_text, column.to_numpy(object, na_value=None).tolist())), dtype=pl.String)
 
 
+def _is_copy(column: Any, level: Any) -> bool:
+    return bool(column.reset_index(drop=True).equals(level.to_series().reset_index(drop=True)))
+
+
 def from_pandas(frame: Any, options: ReadOptions) -> Table:
     """Column by column, since Polars' own conversion needs pyarrow and refuses a column of numbers and words."""
     if any(name is not None for name in frame.index.names) or frame.index.dtype.kind == "M":
-        frame = frame.reset_index(allow_duplicates=True)  # such an index holds ids or times
+        # Such an index holds ids or times. `set_index(drop=False)` leaves them in a column as well.
+        levels = map(frame.index.get_level_values, range(frame.index.nlevels))
+        repeated = [level.name for level in levels if level.name in frame and _is_copy(frame[level.name], level)]
+        frame = frame.drop(columns=repeated).reset_index(allow_duplicates=True)
     columns = {str(place): _from_pandas_column(frame.iloc[:, place]) for place in range(frame.shape[1])}
     return FrameTable(tuple(map(str, frame.columns)), pl.DataFrame(columns), Source(options))

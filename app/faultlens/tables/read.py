@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 import charset_normalizer
+import numpy as np
 import polars as pl
 
 from faultlens.errors import BadInputError
@@ -93,6 +94,17 @@ def read_file(path: str | os.PathLike[str]) -> bytes:
     return Path(path).read_bytes()
 
 
+def _as_parsed(row: Any) -> Any:
+    """Give a mapping the types that parsed JSON has. NumPy's arrays and pandas' NA cannot be compared as cells are."""
+    if not isinstance(row, Mapping):
+        return row
+    absent = getattr(sys.modules.get("pandas"), "NA", None)
+    return {
+        name: None if cell is absent else cell.tolist() if isinstance(cell, np.ndarray) else cell
+        for name, cell in row.items()
+    }
+
+
 def to_table(rows: TableLike | None, options: ReadOptions) -> Table:
     """Read what a Python caller gives: a path, a file's bytes, a frame, a list of dicts, or one dict."""
     if isinstance(rows, str | os.PathLike):
@@ -105,8 +117,10 @@ def to_table(rows: TableLike | None, options: ReadOptions) -> Table:
         table = from_polars(rows if isinstance(rows, pl.DataFrame) else rows.collect(), options)
     elif pandas and isinstance(rows, pandas.DataFrame):
         table = from_pandas(rows, options)
-    elif isinstance(rows, dict | list | tuple):
-        table = from_document(list(rows) if isinstance(rows, tuple) else rows, options)
+    elif isinstance(rows, Mapping):
+        table = from_document(_as_parsed(rows), options)
+    elif isinstance(rows, list | tuple):
+        table = from_document(list(map(_as_parsed, rows)), options)
     else:
         raise BadInputError(
             f"The rows are of type {type(rows).__name__}. Give a path, a Polars or pandas frame, or a list of dicts."
