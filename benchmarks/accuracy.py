@@ -3,11 +3,20 @@
 import sys
 
 import study_data
+import study_defaults
+import study_field
 import study_onset
 import study_pca_mix
 import study_simulated
 
-STUDIES = {"data": study_data, "simulated": study_simulated, "pca_mix": study_pca_mix, "onset": study_onset}
+STUDIES = {
+    "data": study_data,
+    "field": study_field,
+    "simulated": study_simulated,
+    "defaults": study_defaults,
+    "pca_mix": study_pca_mix,
+    "onset": study_onset,
+}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or STUDIES:

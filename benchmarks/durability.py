@@ -25,7 +25,8 @@ GOOD = pl.DataFrame(np.random.default_rng(0).standard_normal((200, 3)), schema=[
 
 def row(number):
     """Far inside the limit or far outside it, so that the alarms are known beforehand."""
-    return {"id": number, "a": np.sin(number) + 20 * (number % EPISODE_EVERY < EPISODE_ROWS), "b": 0.1, "c": -0.1}
+    fault, noise = 20 * (number % EPISODE_EVERY < EPISODE_ROWS), np.sin(number)
+    return {"id": number, "a": noise + fault, "b": 0.1 * noise, "c": -0.1 * noise}
 
 
 class RetryingPlant:

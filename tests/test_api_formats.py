@@ -84,11 +84,11 @@ def test_flat_answers_agree_with_json(client, accept, read, copies, summary):
     for line, verdict in zip(read(io.BytesIO(response.content)).to_dicts(), nested, strict=True):
         d = {entry["variable"]: entry["d"] for entry in verdict["contributions"]}
         assert line == {
-            **{name: verdict[name] for name in ("row", "id", "time", "status", *["summary"] * summary)},
+            **{name: verdict[name] for name in ("row", "id", "time", "status", "reason", *["summary"] * summary)},
             **{name: (verdict["diagnosis"] or {}).get(name) for name in ("known", "label", "probability")},
             **{f"d_{name}": d.get(name) for name in NORMAL.columns},
-            "t2": verdict["charts"]["t2"]["value"],
-            "t2_limit": verdict["charts"]["t2"]["limit"],
+            **{name: chart["value"] for name, chart in verdict["charts"].items()},
+            **{f"{name}_limit": chart["limit"] for name, chart in verdict["charts"].items()},
             "missing": "; ".join(verdict["missing"]) or None,
         }
 

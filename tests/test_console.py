@@ -163,7 +163,7 @@ def test_from_an_alarm_to_a_retrained_model(browser, plant):
         expect(streams.nth(1)).to_contain_text("Out of control")
         follow(page, "line-1")
 
-        chart = page.get_by_role("slider")
+        chart = page.get_by_role("slider").first
         chart.focus()
         for key in ("Home", "ArrowRight", "Enter"):
             page.keyboard.press(key)

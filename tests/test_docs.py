@@ -21,6 +21,7 @@ FEWEST_EXAMPLES = {
     "docs/diagnosis.md": 3,
     "docs/onset.md": 1,
     "docs/operation.md": 1,
+    "docs/python.md": 0,  # test_interfaces.py runs them, among the commands that make their files
 }
 
 

@@ -28,7 +28,7 @@ every_part = pytest.mark.parametrize(
 
 GROUPED = {"generalized_variance", "stuck", "t2 on subgroups", "cart on subgroups"}
 MIXED = {"levels", "surprisal", "pca_mix", "spe", "cart on mixed"}
-SERIAL = {"dynamic", "wander"}
+SERIAL = {"dynamic", "wander", "shift"}
 
 
 def data(part):
@@ -52,8 +52,10 @@ def data(part):
         frames = [rows.with_columns(x5=random.normal(size=len(rows)).cumsum()) for rows in frames]
     if part in {"spread", "generalized_variance"}:
         frames[2] = frames[2].with_columns(pl.col("x1") + (row >= 36) * (row % 2 - 0.5) * 20 * frames[0]["x1"].std())
-    if part == "stuck":
-        frames[2] = frames[2].with_columns(x2=pl.when(row < 6).then(pl.col("x2").first()).otherwise("x2"))
+    if part in {"stuck", "frozen"}:
+        frames[2] = frames[2].with_columns(
+            x2=pl.when(row < (6 if part == "stuck" else 30)).then(pl.col("x2").first()).otherwise("x2")
+        )
     frames[2] = frames[2].with_columns(x3=pl.when(row % 9 != 1).then("x3"))
     return frames
 

@@ -61,16 +61,16 @@ def test_the_status_returns_promptly_after_a_step():
     assert np.median(waits) <= 20
 
 
-def test_a_drifting_column_raises_no_alarm_until_it_jumps():
+def test_a_drifting_column_signals_only_if_it_jumps_or_goes_on():
     random = np.random.default_rng(4)
     values = np.column_stack([correlated(random, 4000, 3), 0.1 * random.normal(0.2, 1, 4000).cumsum()])
     model = fitted(frame(values[:800]), alpha=0.01)
     assert "'x4'" in warnings_of(model)["drift"]
-    assert signal_rate(model, frame(values[800:])) < 0.03
-    values[3010:, 3] += 1.5
-    first, *_, jump = verdicts(model, frame(values[3000:3011]))
-    assert (first["missing"], jump["summary"]) == ([], "x4 is high.")
-    assert jump["contributions"][0]["expected"] == pytest.approx(values[3009, 3], abs=0.2)
+    assert model.report.variables[3].mean == pytest.approx(values[:800, 3].mean(), abs=0.2)
+    assert signal_rate(model, frame(values[800:1800])) < 0.03
+    assert signal_rate(model, frame(values[3500:])) == 1  # the drift went on
+    values[1000:, 3] += 10 * values[:800, 3].std()
+    assert all("x4" in verdict["summary"] for verdict in verdicts(model, frame(values[900:1200]))[110:])
 
 
 def test_faults_that_differ_only_in_their_dynamics_and_follow_each_other():
@@ -125,10 +125,10 @@ def test_tennessee_eastman(shared):
 def test_skab_valves_and_moulding(shared):
     f1, false_alarms = real_data.skab()
     assert f1 >= 0.82
-    assert false_alarms <= 0.1
+    assert false_alarms <= 0.053
     flagged, false_alarms = real_data.detection("moulding", run="run")
-    assert flagged >= 0.75
-    assert false_alarms <= 0.05
+    assert flagged >= 0.829
+    assert false_alarms <= 0.0205
 
 
 def test_hydraulic_rig(shared):
@@ -141,7 +141,7 @@ def test_a_drifting_column_far_from_where_it_was_signals_on_a_lone_row_and_is_da
     random = np.random.default_rng(7)
     values = correlated(random, 600, 3, 0) + np.linspace(0, 7, 600)[:, None] * [1, 0, 0]
     model = fitted(frame(values[:500]))
-    assert model.partitions[0].baseline.drifting
+    assert "drift" in warnings_of(model)
     (verdict,) = verdicts(model, frame(np.array([[1000.0, 0, 0]])))
     assert (verdict["status"], verdict["summary"]) == ("out_of_control", "x1 is high.")
     values[550:, 0] += 20

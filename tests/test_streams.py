@@ -242,7 +242,7 @@ def test_rows_expire_only_under_a_retention_period(line, monkeypatch):
 @pytest.mark.parametrize("stream_count", [1, 16])
 def test_sixteen_writers_lose_no_update(storage, smoothed, stream_count):
     lines, rows = (
-        [Line(storage, smoothed, f"line-{number}") for number in range(stream_count)],
+        [Line(storage, smoothed, f"line-{number}", false_alarm_rate=1.0) for number in range(stream_count)],
         stamped(noise(160, 3, a=1)).drop("time"),
     )
     with ThreadPoolExecutor(16) as threads:

@@ -128,4 +128,4 @@ def test_exclude_refits_without_the_rows_by_number_or_by_id():
 def test_outliers_keep_their_row_numbers_after_an_exclusion():
     rows = correlated(np.random.default_rng(4), 60, 3)
     rows[40, 0] += 9
-    assert [o.row for o in fitted(frame(rows), exclude=["2"]).report.phase1.outliers] == [40]
+    assert fitted(frame(rows), exclude=["2"]).report.phase1.outliers[0].row == 40

@@ -1,16 +1,18 @@
 """An alarm, and how the signals of its episode add up to it."""
 
+from collections.abc import Iterator
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from faultlens.alarms.options import AlarmState
+from faultlens.alarms.pattern import Pattern
 from faultlens.diagnosis.answers import Diagnosis
 from faultlens.model.onset import Onset
 from faultlens.model.verdicts.columns import NAMED_VARIABLES
 from faultlens.model.verdicts.nested import Contribution, ContributionKind, Direction, mark_of
-from faultlens.model.verdicts.summary import movement, suspects
+from faultlens.model.verdicts.summary import ABSENT, movement, suspects
 from faultlens.streams.points import point_of
 from faultlens.streams.records import Observation
 
@@ -18,6 +20,8 @@ MOST_VARIABLES = 10
 _LEADING_SHARE = 0.3
 _FADING = 0.95  # of earlier signals' say in the diagnosis, with each new one
 _UNKNOWN_SAY = 0.5
+_EARLY_SIGNALS = 32  # rank the variables, since later ones show what the fault led to
+AlarmKind = Literal["process", "sensor"]
 
 
 class Peak(Struct):
@@ -29,9 +33,9 @@ class Peak(Struct):
 
 class Leader(Struct):
     variable: str
-    d: Annotated[float, Meta(description="The mean over the signals that flagged it.")]
+    d: Annotated[float, Meta(description="The mean over the signals that flagged it, or else that of its shift.")]
     direction: Direction | None
-    kind: ContributionKind
+    kind: Literal[ContributionKind, "missing"]
     share: Annotated[float, Meta(description="Of the alarm's signals, those that flagged it.")]
 
 
@@ -41,16 +45,18 @@ class Alarm(Struct, kw_only=True):
     model: str
     version: Annotated[int, Meta(description="Of its latest signal, as is `recipe`.")]
     recipe: str | None = None
+    kind: Annotated[AlarmKind, Meta(description="`sensor` for a variable that is frozen or stays missing.")] = "process"
     state: AlarmState = "open"
     summary: str = ""
-    opened_at: Annotated[datetime, Meta(description="The time of its first signal.")]
+    opened_at: Annotated[datetime, Meta(description="The time of the verdict at which it opened.")]
     last_signal_at: datetime
     ended_at: Annotated[datetime | None, Meta(description="When the signals stopped; null while they go on.")] = None
-    first_sequence: int
+    opened_sequence: Annotated[int, Meta(description="The verdict at which it opened.")] = -1
+    first_sequence: Annotated[int, Meta(description="With `last_sequence`, it spans the evidence.")]
     last_sequence: int
-    signals: int = 0
+    signals: Annotated[int, Meta(description="A small shift may have none.")] = 0
     peak: Peak | None = None
-    variables: Annotated[list[Leader], Meta(description="The leading ones first.")] = []
+    variables: Annotated[list[Leader], Meta(description="Ranked by what changed at its onset.")] = []
     diagnosis: Annotated[Diagnosis | None, Meta(description="The one that its recent signals agree on most.")] = None
     onset: Annotated[Onset | None, Meta(description="`index` and `interval` are sequences.")] = None
     acknowledged_at: datetime | None = None
@@ -61,12 +67,16 @@ class Alarm(Struct, kw_only=True):
     false_alarm: bool = False
     note: str | None = None
 
+    def __post_init__(self) -> None:
+        self.opened_sequence = max(self.opened_sequence, self.first_sequence)
+
 
 class _Flags(Struct):
     latest: Contribution
     count: int = 0
     d: float = 0.0
     lean: int = 0  # signals where it was high, less those where it was low
+    early: float = 0.0  # its part of `d` from the early signals
 
 
 class _Vote(Struct):
@@ -81,12 +91,20 @@ class Tally(Struct):
     quiet_since: datetime | None = None
     origin: tuple[str | None, str | None] | None = None  # the first signal's run and recipe, while that stretch lasts
     origin_signals: int = 0
+    shifts: dict[str, float] = {}  # the signed z of the variables that lead, where the signals cannot say
+    by_sums: bool = False  # the cumulative sums opened it
+    by_late: bool = False  # a late verdict did
+    pattern: Pattern | None = None
+    sensors: dict[str, Literal["stuck", "missing"]] = {}
 
-    def add(self, signal: Observation) -> None:
-        self.quiet, self.quiet_since = {}, None
+    def leading_label(self) -> str | None:
+        return max(self.votes, key=lambda label: self.votes[label].say, default=None)
+
+    def add(self, signal: Observation, is_early: bool) -> None:
         for entry in [entry for entry in signal.contributions if entry.flagged] or signal.contributions[:1]:
             flags = self.flags.get(entry.variable) or self.flags.setdefault(entry.variable, _Flags(entry))
             flags.latest, flags.count, flags.d = entry, flags.count + 1, flags.d + entry.d
+            flags.early += entry.d * is_early
             flags.lean += (entry.direction == "high") - (entry.direction == "low")
         if diagnosis := signal.diagnosis:
             for vote in self.votes.values():
@@ -103,27 +121,39 @@ class StoredAlarm(Struct):
 
 
 def add_signal(alarm: Alarm, tally: Tally, signal: Observation) -> None:
-    tally.add(signal)
-    alarm.signals, alarm.last_sequence = alarm.signals + 1, signal.sequence
-    alarm.version, alarm.recipe = signal.version, signal.recipe
-    alarm.last_signal_at = max(alarm.last_signal_at, signal.moment)
+    tally.add(signal, alarm.signals < _EARLY_SIGNALS)
+    alarm.signals += 1
     for name, worst in point_of(signal).charts.items():
         peak = alarm.peak
         if worst.signals and (peak is None or worst.badness[1] > peak.value / (peak.limit or 1e-12)):
             alarm.peak = Peak(name, worst.value, worst.limit, signal.sequence)
 
 
+def _leaders(alarm: Alarm, tally: Tally) -> Iterator[Leader]:
+    ranked = sorted(tally.flags, key=lambda name: (-tally.flags[name].early, -tally.flags[name].d))
+    for name in tally.sensors or dict.fromkeys([*tally.shifts, *ranked]):
+        flags, z = tally.flags.get(name), tally.shifts.get(name, 0)
+        d, share = (flags.d / flags.count, min(flags.count / max(alarm.signals, 1), 1)) if flags else (z**2, 0)
+        if kind := tally.sensors.get(name):
+            yield Leader(name, d, None, kind, share)
+        elif z or flags is None:
+            yield Leader(name, d, "high" if z > 0 else "low", "mean", share)
+        else:
+            direction = flags.latest.direction
+            direction = direction and ("high" if flags.lean > 0 else "low" if flags.lean else direction)
+            yield Leader(name, d, direction, flags.latest.kind, share)
+
+
 def describe(alarm: Alarm, tally: Tally) -> None:
     """Bring the variables, the diagnosis and the summary up to date."""
-    ranked = sorted(tally.flags.values(), key=lambda flags: -flags.d)
-    alarm.variables, named = [], list[tuple[str, int, str | None]]()
-    for flags in ranked[:MOST_VARIABLES]:
-        entry, share = flags.latest, flags.count / alarm.signals
-        direction = entry.direction and ("high" if flags.lean > 0 else "low" if flags.lean else entry.direction)
-        alarm.variables.append(Leader(entry.variable, flags.d / flags.count, direction, entry.kind, share))
-        if share >= _LEADING_SHARE or not named:
-            named.append((entry.variable, mark_of(entry.kind, direction), entry.level))
-    tally.votes = {label: vote for label, vote in tally.votes.items() if vote.say > 0.01}
+    leaders, named = list(_leaders(alarm, tally)), list[tuple[str, int, str | None]]()
+    alarm.variables, stated = leaders[:MOST_VARIABLES], tally.sensors or tally.shifts
+    for leader in leaders:
+        if leader.variable in stated or not named or (not stated and leader.share >= _LEADING_SHARE):
+            level = flags.latest.level if (flags := tally.flags.get(leader.variable)) else None
+            mark = ABSENT if leader.kind == "missing" else mark_of(leader.kind, leader.direction)
+            named.append((leader.variable, mark, level))
+    tally.votes = {label: vote for label, vote in tally.votes.items() if vote.say > 0.01 and not tally.sensors}
     alarm.diagnosis = max(tally.votes.values(), key=lambda vote: vote.say).latest if tally.votes else None
     alarm.summary = movement(tuple(named[:NAMED_VARIABLES]), len(named))
     if alarm.diagnosis:

@@ -92,7 +92,8 @@ def resolve(storage: Storage, number: int, given: Resolution, actor: str) -> Ala
         ongoing = alarm.ended_at is None
         if ongoing:
             end_episode(ledger.progress, stored)
-            ledger.progress.settled = alarm.last_sequence + 1
+        if ongoing and alarm.kind == "process":
+            ledger.progress.settled, ledger.progress.resolved = alarm.last_sequence + 1, ledger.progress.resolved + 1
         alarm.state, alarm.resolved_at, alarm.resolved_by = "resolved", ledger.now, actor
         alarm.cause, alarm.false_alarm, alarm.note = outcome
         save_alarm(ledger, stored, ["alarm.ended", "alarm.resolved"] if ongoing else ["alarm.resolved"])

@@ -6,7 +6,11 @@ import numpy as np
 from msgspec import Struct
 
 from faultlens.arrays import Floats, Ints, has_gaps, kernel, require, require_floats
+from faultlens.baseline.conditions import Surface
+from faultlens.baseline.covariance import whitening_of
 from faultlens.baseline.kernels import completed, t2_values
+from faultlens.baseline.prototypes import Prototypes
+from faultlens.baseline.run_levels import RunLevels
 
 BREAK_UNITS = 10.0  # a tied variable's tolerance in units of its scale, so that any break counts as a large deviation
 
@@ -20,7 +24,7 @@ class Baseline(Struct, frozen=True, dict=True):
 
     mean: Floats  # (variables,)
     scale: Floats  # (variables,): the sd, or for a tied variable its tolerance over BREAK_UNITS
-    whitening: Floats  # (free, free), lower triangular: the inverse Cholesky factor of the correlation
+    whitening: Floats  # (free, free), lower triangular: the inverse Cholesky factor of the covariance in sd
     relations: Floats  # (tied, free): a tied variable's change for one sd of each free one
     limits: Floats  # (free + 1,): the T² limit for each number of variables present
     rows: float  # the effective number of Phase-I rows, which gaps reduce
@@ -28,8 +32,13 @@ class Baseline(Struct, frozen=True, dict=True):
     shrunk: bool = False  # the rows were too few for the sample covariance
     level_shares: tuple[Floats, ...] = ()  # for each category: its levels' shares, then a new level's
     serial: bool = False  # each row resembles the last
-    drifting: tuple[int, ...] = ()  # variables charted as their change since the row before
+    drifting: tuple[int, ...] = ()  # variables whose level is the row before
     group_size: int = 0  # the usual size of a subgroup; 0 for single rows
+    room: Floats | None = None  # (free,): the part of each variance that was added for wander
+    # What predicts a row beyond the mean, in the order that they are taken out. The fields above describe the rest.
+    surface: Surface | None = None
+    run_levels: RunLevels | None = None
+    prototypes: Prototypes | None = None
 
     def __post_init__(self) -> None:
         require(0 < self.free <= self.size and self.rows > 1 and self.freedom > 0, "baseline")
@@ -43,6 +52,12 @@ class Baseline(Struct, frozen=True, dict=True):
         require_floats(np.diag(self.whitening).copy(), self.free, positive=True)
         require_floats(self.relations, self.size - self.free, self.free)
         require_floats(self.limits, self.free + 1, positive=True)
+        if self.room is not None:
+            require_floats(self.room, self.free)
+        require(not (self.group_size and (self.run_levels or self.prototypes)), "subgroups")
+        for predictor in (self.surface, self.run_levels, self.prototypes):
+            if predictor is not None:
+                predictor.check(self.size)
 
     @property
     def size(self) -> int:
@@ -56,19 +71,47 @@ class Baseline(Struct, frozen=True, dict=True):
 
     @cached_property
     def precision(self) -> Floats:
-        """P, the inverse of the correlation matrix, as (free, free)."""
+        """P, the inverse of `correlation`, as (free, free)."""
         return self.whitening.T @ self.whitening
 
     @cached_property
     def correlation(self) -> Floats:
-        """The correlation matrix of the free variables, as (free, free)."""
+        """The covariance of the free deviations, as (free, free): their correlation, plus any room for wander."""
         lower = np.linalg.inv(self.whitening)
         return np.asarray(lower @ lower.T)
 
+    @cached_property
+    def whitening_without_room(self) -> Floats:
+        """The whitening of the scatter that Phase I itself had."""
+        if self.room is None:
+            return self.whitening
+        return whitening_of(self.correlation - np.diag((1 - 1e-9) * self.room))
+
+    @cached_property
+    def levels(self) -> RunLevels | None:
+        """What follows each run. For serial rows without levels, it only notes where a run begins."""
+        return self.run_levels or (RunLevels.of_differences(self.drifting) if self.serial else None)
+
     @property
     def memory_size(self) -> int:
-        """The count of numbers kept for a run: whether it has begun, then each drifting variable's last value."""
-        return self.serial + len(self.drifting)
+        """The count of numbers kept for a run."""
+        return self.levels.memory_size if self.levels else 0
+
+    @cached_property
+    def modes(self) -> tuple[str, ...]:
+        """The names of the modes; none if the process has only one."""
+        count = len(self.prototypes.centers) if self.prototypes and self.prototypes.are_modes else 0
+        return tuple(f"mode {place + 1}" for place in range(count))
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether every row is expected at the mean."""
+        return not (self.surface or self.run_levels or self.prototypes or self.drifting)
+
+    @cached_property
+    def unexplained_sd(self) -> Floats:
+        """Each free variable's sd around what the others predict, in the measured units."""
+        return np.asarray(self.scale[: self.free] / np.sqrt(np.diag(self.precision)))
 
     def t2(self, deviations: Floats) -> tuple[Floats, Ints]:
         """Return T² = uᵀPu for each row u of `deviations`, and the number of free variables present in it."""

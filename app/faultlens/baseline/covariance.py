@@ -9,9 +9,12 @@ _LEAST_SHRINKAGE = 0.05  # keeps the shrunk matrix well away from singular
 _EM_TOLERANCE = 0.005  # EM has converged when no entry of the whitened covariance moves by this much
 
 # A numerical guard, and work budgets.
-_RIDGE = 1e-9  # keeps exactly dependent columns invertible until they are found
+_JITTER = 1e-9  # keeps exactly dependent columns invertible until they are found
 _EM_ITERATIONS = 100
 _BATCH_CELLS = 2_000_000
+
+
+RIDGE = 0.01  # this share of each variance is added for blame, so that a chance relation does not accuse a variable
 
 
 def whitening_of(covariance: Floats) -> Floats:
@@ -58,7 +61,7 @@ def moments(rows: Floats) -> tuple[Floats, Floats]:
     filled = np.nan_to_num(rows)
     mean, covariance = np.zeros(width), shrunk_covariance(rows)
     for _ in range(_EM_ITERATIONS):
-        whitening = whitening_of(covariance + _RIDGE * np.eye(width))
+        whitening = whitening_of(covariance + _JITTER * np.eye(width))
         precision = whitening.T @ whitening
         unexplained = np.zeros(width * width)
         for part, holes in batches:
@@ -70,7 +73,7 @@ def moments(rows: Floats) -> tuple[Floats, Floats]:
         mean, covariance = moments(filled)
         covariance += unexplained.reshape(width, width) / (count - 1)
         covariance = (covariance + covariance.T) / 2
-        change = whitening @ (covariance + _RIDGE * np.eye(width)) @ whitening.T - np.eye(width)
+        change = whitening @ (covariance + _JITTER * np.eye(width)) @ whitening.T - np.eye(width)
         if np.abs(change).max() < _EM_TOLERANCE:
             break
-    return mean, covariance + _RIDGE * np.eye(width)
+    return mean, covariance + _JITTER * np.eye(width)

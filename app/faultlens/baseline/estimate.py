@@ -26,6 +26,8 @@ _RESIDUAL_MARGIN = 10  # new rows may round worse than Phase I did, so a break i
 _LEAST_TOLERANCE = 1e-4  # in sd; a relation with no residual in Phase I must still allow for rounding
 _STEP_NOISE_DIVISOR = 120  # step²/120 is added to a variance: a tenth of the variance of rounding to that step
 _SD_PER_STEP = 2  # one tick of a gauge counts as at most this many sd, even if the gauge stood still
+_FEW_VALUES = 30  # a column with fewer distinct values may be ticks with jitter
+_FLICKER_SHARE = 0.02  # a constant may flicker by one display step, if that is under this share of it
 _ADVISED_ROWS = 25  # the least that the error message recommends for a sensitive chart
 _ADVISED_ROWS_PER_VARIABLE = 5  # the same, for a wide table
 
@@ -133,6 +135,9 @@ def estimate_baseline(values: Floats, alpha: float, means: int = 1) -> Estimate:
     free = varying[kept]
     tied = np.setdiff1d(np.arange(width), free)
     mean, tolerance = (low + high) / 2, np.maximum(_SINGLE_PRECISION * size, 1e-12)
+    for at in np.setdiff1d(tied, varying):
+        if (step := display_step(mean[at])) <= _FLICKER_SHARE * size[at]:
+            tolerance[at] += step
     slopes = np.zeros((width, len(kept)))
     for column, relation in relations.items():
         at, members = varying[column], np.searchsorted(kept, relation.members)
@@ -161,21 +166,38 @@ def estimate_baseline(values: Floats, alpha: float, means: int = 1) -> Estimate:
     return Estimate(baseline, order, held_out)
 
 
+def _gauge_step(column: Floats) -> float:
+    values = np.sort(column[~np.isnan(column)])
+    gaps = np.diff(values)
+    if not len(steps := gaps[gaps > _LEAST_STEP]):
+        return np.inf
+    if len(steps) >= min(_FEW_VALUES, len(values) / 5):
+        return float(steps.min())
+    # A timer's ticks may carry a finer jitter. They then show as few values, in three or more evenly spaced clusters.
+    spacings = np.diff([cluster.mean() for cluster in np.split(values, np.flatnonzero(gaps > gaps.max() / 2) + 1)])
+    return float(spacings.min() if len(spacings) > 1 and spacings.max() < 1.5 * spacings.min() else steps.min())
+
+
 def gauge_steps(deviations: Floats, largest: float = 1) -> Floats:
-    """Estimate each column's resolution as the smallest difference between its values, up to `largest`."""
-    steps = np.diff(np.sort(deviations[:_STEP_ROWS], axis=0), axis=0)
-    return np.asarray(np.fmin.reduce(np.where(steps > _LEAST_STEP, steps, np.nan), axis=0, initial=largest))
+    """Estimate each column's resolution, up to `largest`."""
+    return np.minimum([_gauge_step(column) for column in deviations[:_STEP_ROWS].T], largest)
 
 
-def reestimate(baseline: Baseline, deviations: Floats, steps: Floats) -> Baseline:
+def display_step(value: float) -> float:
+    """Return the unit of the last decimal that a value shows, which is all that a constant says of its gauge."""
+    return float(10.0 ** -len(f"{value:.7g}".partition(".")[2])) if 1e-4 <= abs(value) < 1e7 else 1.0
+
+
+def reestimate(baseline: Baseline, deviations: Floats, steps: Floats, gap_shares: Floats) -> Baseline:
     """Return the baseline with its mean and covariance estimated again from some of its rows.
 
-    `deviations` is (rows, free) and has no gaps, and `steps` is (free,), from `gauge_steps`. The tied variables
-    keep their relations, and the limits stay as they were.
+    `deviations` is (rows, free), with its `gap_shares` filled in, and `steps` is (free,), from `gauge_steps`. The tied
+    variables keep their relations, and the limits stay as they were.
     """
     shift, covariance = moments(deviations)
     # A coarse gauge may stand still in these rows, and one tick of it must not then count as a thousand sd.
     variances = np.diag(covariance) + steps**2 / _STEP_NOISE_DIVISOR
+    variances += gap_shares / np.diag(baseline.precision)  # what the filled values lack
     np.fill_diagonal(covariance, np.maximum(variances, steps**2 / _SD_PER_STEP**2))
     stretch = np.sqrt(np.diag(covariance))
     if baseline.shrunk or len(deviations) < baseline.free + 2:

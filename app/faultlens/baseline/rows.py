@@ -4,7 +4,7 @@ A `Sample` holds the measurements as they came. `make_rows` turns it into `Rows`
 verdict: a single row or the mean of a subgroup, standardised against the baseline.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from faultlens.baseline.baseline import Baseline
 
 _MOST_MISSING = 0.5  # a row that lacks more than this share of the free variables says too little to score
 
+# Why a row's context keeps it from being scored. The highest speaks for a subgroup.
+MISSING, NEW_CONDITIONS, IDLE = 1, 2, 3
 MISSING_LEVEL = -1  # the code of a missing level; a new level has the code after its category's last
 
 
@@ -23,6 +25,7 @@ class Sample(NamedTuple):
     levels: Ints  # (rows, categories)
     runs: Ints  # (rows,): each row's run, numbered from 0, which is also its line in a memory array
     sizes: Ints | None = None  # (subgroups,): the number of rows in each; None for single rows
+    context: Floats | None = None  # (rows, k): the conditions, then 1 or 0 for each rule of running; NaN where missing
 
     @classmethod
     def of(cls, values: Floats, sizes: Ints | None = None) -> "Sample":
@@ -32,9 +35,14 @@ class Sample(NamedTuple):
     def take(self, units: Ints) -> "Sample":
         """Select rows, or subgroups if the sample has them. `units` must ascend."""
         if self.sizes is None:
-            return Sample(self.values[units], self.levels[units], self.runs[units])
+            return self.take_rows(units)
         rows = np.repeat(np.isin(np.arange(len(self.sizes)), units), self.sizes)
-        return Sample(self.values[rows], self.levels[rows], self.runs[rows], self.sizes[units])
+        return self.take_rows(rows)._replace(sizes=self.sizes[units])
+
+    def take_rows(self, rows: Ints | Bools) -> "Sample":
+        """Select single rows, whatever subgroups they were in."""
+        context = None if self.context is None else self.context[rows]
+        return Sample(self.values[rows], self.levels[rows], self.runs[rows], None, context)
 
 
 class Subgroups(NamedTuple):
@@ -42,6 +50,7 @@ class Subgroups(NamedTuple):
 
     sizes: Ints  # (subgroups,): the number of usable rows in each
     values: Floats  # (usable rows, variables), as measured
+    charted: Floats  # the same, without the effect of the conditions
     residuals: Floats  # (usable rows, free): deviations from the subgroup's mean, with gaps filled
 
 
@@ -50,24 +59,37 @@ class Rows(NamedTuple):
 
     baseline: Baseline
     values: Floats  # (rows, variables), as measured; for subgroups, their means
-    charted: Floats  # the same, except that a drifting variable has its change since the row before
+    charted: Floats  # the same, without what the baseline predicts beyond its mean
     deviations: Floats  # the charted values in sd; for subgroups, in sd of their mean
     levels: Ints  # (rows, categories)
     runs: Ints  # (rows,)
     scorable: Bools  # (rows,): whether enough values are present for a verdict
     lone: Bools | None = None  # rows with nothing before them in their run; None unless the baseline is serial
+    points: Ints | None = None  # each row's operating point, if the baseline has several
+    reasons: Ints | None = None  # why the context rules a row out, or 0; None without a context
     subgroups: Subgroups | None = None
 
     def take(self, rows: Ints) -> "Rows":
         """Select lines. For subgroups only the sizes follow the selection, and not the single rows."""
         groups = self.subgroups and self.subgroups._replace(sizes=self.subgroups.sizes[rows])
-        lone = None if self.lone is None else self.lone[rows]
-        arrays = self.values[rows], self.charted[rows], self.deviations[rows], self.levels[rows], self.runs[rows]
-        return Rows(self.baseline, *arrays, self.scorable[rows], lone, groups)
+        return Rows._make(
+            (self.baseline, *(None if array is None else array[rows] for array in cast(Any, self[1:-1])), groups)
+        )
 
     def against(self, baseline: Baseline) -> "Rows":
         """Standardise the same single rows against another baseline."""
         return self._replace(baseline=baseline, deviations=baseline.deviations(self.charted))
+
+    def single(self) -> Floats:
+        """Return the charted values of the single rows, also for subgroups."""
+        return self.charted if self.subgroups is None else self.subgroups.charted
+
+    def as_measured(self, charted: Floats, picked: Ints) -> Floats:
+        """Carry (picked, variables) values from the scale of `charted` back to that of the `picked` rows' `values`."""
+        gaps = charted - self.charted[picked]
+        if (prototypes := self.baseline.prototypes) and self.points is not None:
+            gaps[:, prototypes.columns] *= prototypes.spreads[self.points[picked]]
+        return np.asarray(self.values[picked] + gaps)
 
     def completed(self) -> Floats:
         """Return the (rows, free) deviations with their gaps filled. Do not write to the result."""
@@ -87,21 +109,6 @@ def _scorable(values: Floats, deviations: Floats, free: int) -> Bools:
     return enough
 
 
-@kernel
-def follow_runs(values: Floats, runs: Ints, drifting: Ints, memory: Floats) -> tuple[Floats, Bools]:
-    """Return the values with the `drifting` columns differenced, and which rows begin a run.
-
-    `memory` is (runs, 1 + drifting) and is updated in place. A run's first row has no change, so it gets NaN.
-    """
-    charted, lone = values.copy(), np.empty(len(values), np.bool_)
-    for row, run in enumerate(runs):
-        lone[row], memory[run, 0] = memory[run, 0] == 0, 1
-        for slot, column in enumerate(drifting):
-            charted[row, column] = np.nan if lone[row] else values[row, column] - memory[run, 1 + slot]
-            memory[run, 1 + slot] = values[row, column]
-    return charted, lone
-
-
 def group_sums(values: Floats, sizes: Ints) -> Floats:
     """Sum consecutive groups of rows with the given sizes. An empty group sums to 0."""
     sums = np.zeros((len(sizes), *values.shape[1:]))
@@ -116,12 +123,44 @@ def group_means(values: Floats, sizes: Ints) -> Floats:
     return group_sums(np.nan_to_num(values), sizes) / np.where(counts > 0, counts, np.nan)
 
 
-def _subgroup_rows(baseline: Baseline, sample: Sample, given: Ints) -> Rows:
+class Predicted(NamedTuple):
+    """Single rows with what the baseline predicts beyond its mean taken out."""
+
+    charted: Floats  # (rows, variables); all NaN for a row that nothing can be predicted for
+    lone: Bools | None = None
+    points: Ints | None = None
+    reasons: Ints | None = None
+
+
+def predict(baseline: Baseline, sample: Sample, memory: Floats | None = None) -> Predicted:
+    """Take out the effect of the conditions, then the run's level, then the operating point."""
+    charted, lone, points, reasons = sample.values, None, None, None
+    if sample.context is not None:
+        count = len(baseline.surface.middles) if baseline.surface else 0
+        conditions, running = sample.context[:, :count], sample.context[:, count:]
+        reasons = np.zeros(len(charted), np.int64)
+        if baseline.surface:
+            charted = charted - baseline.surface.offsets(conditions)
+            reasons[baseline.surface.are_new(conditions)] = NEW_CONDITIONS
+        reasons[np.isnan(sample.context).any(axis=1)] = MISSING
+        reasons[(running == 0).any(axis=1)] = IDLE
+        charted = np.where(reasons[:, None] > 0, np.nan, charted)
+    if levels := baseline.levels:
+        memory = np.zeros((sample.runs.max() + 1, levels.memory_size)) if memory is None else memory
+        charted, lone = levels.residuals(charted, sample.runs, memory)
+    if prototypes := baseline.prototypes:
+        points = prototypes.nearest(charted)
+        charted = prototypes.centered(charted, points)
+    return Predicted(charted, lone if baseline.serial else None, points, reasons)
+
+
+def _subgroup_rows(baseline: Baseline, sample: Sample, predicted: Predicted, given: Ints) -> Rows:
     """Make one line for each subgroup, whose deviation is √n times the mean of its n usable rows."""
-    deviations, free = baseline.deviations(sample.values), baseline.free
+    deviations, free = baseline.deviations(predicted.charted), baseline.free
     usable = _scorable(sample.values, deviations, free)
     sizes = group_sums(usable.astype(np.float64), given).astype(np.int64)
     values, deviations = sample.values[usable], deviations[usable]
+    single = predicted.charted[usable] if baseline.surface else values
     filled, means = baseline.completed(deviations), group_means(values, sizes)
     centers = group_means(filled, sizes)
     # A break in any one row breaks the subgroup.
@@ -129,22 +168,31 @@ def _subgroup_rows(baseline: Baseline, sample: Sample, given: Ints) -> Rows:
     rows, columns = np.nonzero(np.abs(deviations[:, free:]) > 0)
     scaled[np.repeat(np.arange(len(sizes)), sizes)[rows], free + columns] = deviations[rows, free + columns]
     scaled[np.isnan(means)] = np.nan
-    firsts, subgroups = np.cumsum(given) - given, Subgroups(sizes, values, filled - np.repeat(centers, sizes, axis=0))
+    firsts, subgroups = (
+        np.cumsum(given) - given,
+        Subgroups(sizes, values, single, filled - np.repeat(centers, sizes, axis=0)),
+    )
     scorable = _scorable(means, scaled, free) & (sizes > 1)
-    return Rows(baseline, means, means, scaled, sample.levels[firsts], sample.runs[firsts], scorable, None, subgroups)
+    charted = group_means(single, sizes) if baseline.surface else means
+    reasons = None if predicted.reasons is None else np.maximum.reduceat(predicted.reasons, firsts)
+    levels, runs = sample.levels[firsts], sample.runs[firsts]
+    return Rows(baseline, means, charted, scaled, levels, runs, scorable, None, None, reasons, subgroups)
+
+
+def standardise(baseline: Baseline, sample: Sample, predicted: Predicted) -> Rows:
+    """Give one line for each row or subgroup, in sd from what was predicted."""
+    if sample.sizes is not None:
+        return _subgroup_rows(baseline, sample, predicted, sample.sizes)
+    deviations = baseline.deviations(predicted.charted)
+    scorable = _scorable(sample.values, deviations, baseline.free)
+    return Rows(
+        baseline, sample.values, predicted.charted, deviations, sample.levels, sample.runs, scorable, *predicted[1:]
+    )
 
 
 def make_rows(baseline: Baseline, sample: Sample, memory: Floats | None = None) -> Rows:
-    """Standardise a sample against a baseline, giving one line for each row or subgroup.
+    """Predict and standardise a sample.
 
     `memory` is (runs, baseline.memory_size) and is updated in place. Without it, every run begins here.
     """
-    if sample.sizes is not None:
-        return _subgroup_rows(baseline, sample, sample.sizes)
-    charted, lone = sample.values, None
-    if baseline.serial:
-        memory = np.zeros((sample.runs.max() + 1, baseline.memory_size)) if memory is None else memory
-        charted, lone = follow_runs(charted, sample.runs, np.array(baseline.drifting, np.int64), memory)
-    deviations = baseline.deviations(charted)
-    scorable = _scorable(sample.values, deviations, baseline.free)
-    return Rows(baseline, sample.values, charted, deviations, sample.levels, sample.runs, scorable, lone)
+    return standardise(baseline, sample, predict(baseline, sample, memory))

@@ -18,9 +18,10 @@ from faultlens.baseline.baseline import Baseline
 from faultlens.baseline.rows import Rows
 from faultlens.charts.contributions import Contributions
 
-_LARGEST_Z_SQUARED = 25  # one wild row must not set a variable's scale
-_LEAST_Z_SCALE = 0.3  # a variable that hardly moved in the held-out rows must not become oversensitive
+LARGEST_D = 25.0  # an average of d counts no more of one row, since a wild row is for T² to report
 
+FALSE_ALARM_RATE = 1e-4  # by default, at most this share of a stream's good verdicts open an alarm
+FAR_ALPHA = FALSE_ALARM_RATE / 10
 LimitMethod = Literal["auto", "f", "kde", "bootstrap", "three_sigma"]
 
 
@@ -35,6 +36,11 @@ class ChartOptions(NamedTuple):
     smoothing: float | None
     run_length: float | None
 
+    @property
+    def is_automatic(self) -> bool:
+        """Whether the fit may choose the baseline, the charts and their limits."""
+        return not self.charts and self.limit_method == "auto"
+
 
 class Fold(NamedTuple):
     """One split of Phase I, with both parts standardised against an estimate from the `seen` rows."""
@@ -42,6 +48,13 @@ class Fold(NamedTuple):
     seen: Rows
     unseen: Rows
     places: Ints  # the indices of the unseen rows in Phase I
+
+
+class Room(NamedTuple):
+    """The variance that is added to each free variable for wander, in sd²."""
+
+    trend: Floats  # for wander within a run
+    total: Floats  # and for differences between runs
 
 
 @dataclass
@@ -52,16 +65,16 @@ class PhaseOne:
     options: ChartOptions
     folds: list[Fold]  # empty where limits come from theory
     shrunk_t2: Floats | None  # held-out T² of a shrunk baseline
+    textbook: bool = True  # the rows passed for normal and independent, so theory describes them
+    room: Room | None = None  # only for serial rows
 
     @cached_property
     def z_scales(self) -> Floats:
-        """The sd of each free variable's z on rows that the estimate did not see. Without folds it is 1."""
-        z = [fold.unseen.baseline.z(fold.unseen.completed()) for fold in self.folds]
-        return (
-            np.sqrt(np.minimum(np.concatenate(z) ** 2, _LARGEST_Z_SQUARED).mean(axis=0)).clip(_LEAST_Z_SCALE)
-            if z
-            else np.ones(self.rows.baseline.free)
-        )
+        """The sd of each free variable's z on rows that the estimate did not see, or 1 if that is more."""
+        z = [fold.unseen.baseline.z(fold.unseen.completed()) for fold in self.folds] or [
+            np.ones((1, self.rows.baseline.free))
+        ]
+        return np.asarray(np.sqrt(np.minimum(np.concatenate(z) ** 2, LARGEST_D).mean(axis=0)).clip(1))
 
 
 class Reading(NamedTuple):
@@ -87,11 +100,13 @@ class Chart(Struct, frozen=True, dict=True, tag_field="chart", kw_only=True):
     reads_levels: ClassVar[bool] = False  # its statistic includes the categories
     needs_folds: ClassVar[bool] = False  # it needs held-out rows even where theory describes the data
     options: ClassVar[tuple[str, ...]] = ()  # the fields of ChartOptions that only some charts read
+    watches_sensors: ClassVar[bool] = False  # its signals speak of a sensor, and not of the process
     for_rows: ClassVar[bool] = True
     for_subgroups: ClassVar[bool] = False
 
     limit: float = 1.0
     lone_limit: float | None = None  # for a run's first row, on which the charts with memory leave it their alpha
+    far_limit: float | None = None  # the limit at FAR_ALPHA, which says how far out a signal is
     alpha: float = 0.0  # its part of the model's alpha
     exact: bool = False  # the limit is from theory
     basis: str = ""  # tells a user how to reproduce the limit; empty until the limit is set
@@ -126,6 +141,18 @@ class Chart(Struct, frozen=True, dict=True, tag_field="chart", kw_only=True):
     def memory_size(self) -> int:
         """How many numbers the chart carries from row to row within a run. They start at 0."""
         return 0
+
+    def noticeable(self, baseline: Baseline) -> Floats | None:
+        """Return the lasting shift in each variable alone that keeps this chart signalling, in the measured units.
+
+        The result may cover only the free variables. It is None if the chart cannot say.
+        """
+        return None
+
+    def spells(self, reading: Reading) -> Floats:
+        """For a chart that watches sensors: the verdicts that each (rows, free) failure has lasted, or 0."""
+        assert reading.parts is not None
+        return (reading.parts > self.limit).astype(np.float64)
 
     def check(self, baseline: Baseline) -> None:
         """Raise ValueError unless the chart's arrays fit the baseline."""

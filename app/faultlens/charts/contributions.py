@@ -85,8 +85,8 @@ def decompose(rows: Rows, picked: Ints, rule: FlagRule, only_d: bool = False) ->
     if rows.subgroups is not None:
         expected /= np.sqrt(rows.subgroups.sizes[picked, None])
     by_ram = _to_measured(d, expected, flagged, baseline.mean, baseline.scale, CHI2_CUTOFF * (rule == "chi2"))
-    if baseline.drifting:
-        expected += rows.values[picked] - rows.charted[picked]
+    if not baseline.is_constant:
+        expected = rows.as_measured(expected, picked)
     contributions = Contributions(d, expected, flagged, np.zeros(d.shape, np.int64), by_ram)
     if not baseline.level_shares:
         return contributions

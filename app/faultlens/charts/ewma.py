@@ -13,14 +13,12 @@ from faultlens.arrays import Floats, Ints, require, require_floats
 from faultlens.baseline.autocorrelation import autocorrelation, by_run
 from faultlens.baseline.baseline import Baseline
 from faultlens.baseline.rows import Rows
-from faultlens.charts.chart import Chart, PhaseOne, Reading
+from faultlens.charts.chart import LARGEST_D, Chart, PhaseOne, Reading
 from faultlens.charts.contributions import Contributions
 from faultlens.charts.smoothing import smooth
 
 SMOOTHING = 0.07  # the default λ; the average then remembers about 1/λ = 14 rows
-LARGEST_D = 25.0  # one wild row is for T² to report, and must not echo here
 CEILING = 2.5  # an average rises at most this many times the limit's height above 1, so it soon returns
-_LARGEST_Z = 4  # z is clipped here for its autocorrelation, so that wild rows do not decide it
 _LARGEST_AUTOCORRELATION = 0.97  # the variance of Phase I's error grows without bound as this nears 1
 _ESTIMATION_ALLOWANCE = 3  # Phase I's error counts as this many times the variance of its mean d
 _HIGHEST_FLOOR = 0.8  # as a share of LARGEST_D, which no average can pass; it keeps a signal possible
@@ -48,11 +46,17 @@ class Ewma(Chart, frozen=True, kw_only=True, tag="ewma"):
         has variance 2λ/(2−λ) · (1 + φ(1−λ)) / (1 − φ(1−λ)), to which a term for Phase I's error is added.
         """
         weight, (z, runs) = phase1.options.smoothing or SMOOTHING, by_run(rows.baseline.z(rows.completed()), rows.runs)
-        rho = autocorrelation(z.clip(-_LARGEST_Z, _LARGEST_Z), runs, 1)
+        rho = autocorrelation(z.clip(-(LARGEST_D**0.5), LARGEST_D**0.5), runs, 1)
         phi = rho.clip(-_LARGEST_AUTOCORRELATION, _LARGEST_AUTOCORRELATION) ** 2
         of_average = weight / (2 - weight) * (1 + phi * (1 - weight)) / (1 - phi * (1 - weight))
         from_phase1 = _ESTIMATION_ALLOWANCE * (1 + phi) / (1 - phi) / len(rows.runs)
-        return cls(smoothing=weight, z_scales=phase1.z_scales, variances=2 * (of_average + from_phase1))
+        scales, variances = phase1.z_scales, 2 * (of_average + from_phase1)
+        if phase1.room is not None:
+            # An average feels a little wander that single rows do not, so it gets more room where there is any.
+            more = 1 + 2 * phase1.room.trend**0.6 * np.diag(rows.baseline.precision)
+            # Room shrinks a variable's excursions too, as far as the wander does not use it.
+            scales, variances = scales * np.sqrt(more), variances / np.cbrt((1 + phase1.room.total) * more)
+        return cls(smoothing=weight, z_scales=scales, variances=variances)
 
     def with_limit(self, limit: float, alpha: float, basis: str) -> Self:
         """Set the limit, but not below the point where the averages' gamma tails add up to alpha.
@@ -76,6 +80,11 @@ class Ewma(Chart, frozen=True, kw_only=True, tag="ewma"):
     def check(self, baseline: Baseline) -> None:
         require(0 < self.smoothing <= 1, "smoothing")
         require_floats(self.z_scales, baseline.free, positive=True)
+
+    def noticeable(self, baseline: Baseline) -> Floats:
+        return np.asarray(
+            np.sqrt(self.limit) * self.z_scales * baseline.unexplained_sd / np.sqrt(max(baseline.group_size, 1))
+        )
 
     def score(self, rows: Rows, memory: Floats) -> Reading:
         z = rows.baseline.z(rows.completed()) / self.z_scales

@@ -7,6 +7,7 @@ import scipy
 from msgspec.structs import replace
 
 from faultlens.arrays import Floats, Ints, require
+from faultlens.baseline.autocorrelation import excess_variance
 from faultlens.baseline.baseline import Baseline
 from faultlens.baseline.distributions import hotelling_limits
 from faultlens.baseline.rows import Rows
@@ -85,10 +86,23 @@ class Mewma(Chart, frozen=True, kw_only=True, tag="mewma"):
             return None
         # The error in the estimated mean never averages out.
         widening = 1 + (2 - self.smoothing) / (self.smoothing * count)
+        if phase1.options.limit_method == "auto":
+            widening *= self._serial_widening(phase1.rows, alpha)
         limit = hotelling_limits(self.variables, baseline.freedom, alpha)[-1] * widening
         freedom = baseline.freedom - self.variables + 1
         return self.with_limit(
             limit, alpha, f"F({self.variables}, {freedom:.8g}) widened by {widening:.6g} for the mean of {count}"
+        )
+
+    def _serial_widening(self, rows: Rows, alpha: float) -> float:
+        """Allow for autocorrelation that is too mild to make the rows serial, but adds up in an average.
+
+        The statistic is then a weighted sum of χ² terms, matched here by one scaled χ² (Box, 1954).
+        """
+        factors = excess_variance(rows.baseline.z(rows.completed()), rows.runs, 1 - self.smoothing)
+        scale = (factors**2).sum() / factors.sum()
+        return float(
+            scale * scipy.special.chdtri(factors.sum() / scale, alpha) / scipy.special.chdtri(len(factors), alpha)
         )
 
     @property

@@ -4,10 +4,12 @@ from typing import get_args
 
 from faultlens.charts.chart import Chart
 from faultlens.charts.ewma import Ewma
+from faultlens.charts.frozen import Frozen
 from faultlens.charts.generalized_variance import GeneralizedVariance
 from faultlens.charts.mewma import Mewma
 from faultlens.charts.pca_mix import PcaMix, SquaredPredictionError
 from faultlens.charts.relations import Relations
+from faultlens.charts.shift import Shift
 from faultlens.charts.spread import Spread
 from faultlens.charts.stuck import Stuck
 from faultlens.charts.surprisal import Levels, Surprisal
@@ -26,7 +28,9 @@ AnyChart = (
     | GeneralizedVariance
     | Relations
     | Stuck
+    | Shift
     | Wander
+    | Frozen
     | Levels
 )
 

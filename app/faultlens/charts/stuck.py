@@ -35,6 +35,7 @@ class Stuck(Chart, frozen=True, kw_only=True, tag="stuck"):
     name: ClassVar[str] = "stuck"
     purpose: ClassVar[str] = "for a sensor that repeats its value"
     is_guard: ClassVar[bool] = True
+    watches_sensors: ClassVar[bool] = True
     for_rows: ClassVar[bool] = False
     for_subgroups: ClassVar[bool] = True
 

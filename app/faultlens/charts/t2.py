@@ -74,6 +74,9 @@ class HotellingT2(Chart, frozen=True, kw_only=True, tag="t2"):
     def check(self, baseline: Baseline) -> None:
         require_floats(self.ratios, baseline.free + 1, positive=True)
 
+    def noticeable(self, baseline: Baseline) -> Floats:
+        return np.asarray(np.sqrt(self.limit / max(baseline.group_size, 1)) * baseline.unexplained_sd)
+
     def score(self, rows: Rows, memory: Floats) -> Reading:
         baseline = rows.baseline
         values, present = baseline.t2(rows.deviations)

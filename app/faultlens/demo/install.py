@@ -49,7 +49,9 @@ def _add(storage: Storage) -> None:
     with storage.transaction() as connection:
         if streams.find(connection, demo.STREAM):
             return
-    put_stream(storage, demo.STREAM, StreamSettings(model=demo.NAME, description=_DESCRIPTION), COMMAND)
+    put_stream(
+        storage, demo.STREAM, StreamSettings(model=demo.NAME, description=_DESCRIPTION, false_alarm_rate=1.0), COMMAND
+    )
     write_all(storage, [Write(demo.STREAM, _history(), WriteOptions(time="time"))])
     for alarm in list_alarms(storage, demo.STREAM, "open", None, None, None):
         if alarm.last_sequence < _NORMAL_ROWS:

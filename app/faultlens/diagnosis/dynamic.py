@@ -245,7 +245,7 @@ class Dynamic(Diagnoser, frozen=True, kw_only=True, tag="dynamic"):
         """Fit each label's maps on the `seen` rows. The result calls no row unknown."""
         baseline, width, classes = examples.evidence.baseline, examples.evidence.baseline.size, examples.classes
         to_white = np.eye(width)
-        to_white[: baseline.free, : baseline.free] = baseline.whitening
+        to_white[: baseline.free, : baseline.free] = baseline.whitening_without_room
         white, previous = _points(examples.evidence) @ to_white.T, _previous_rows(examples.evidence.runs)
         before, paired = np.column_stack([white[previous], np.ones(len(white))]), seen & (previous >= 0)
         common = _common_dynamics(before[paired], white[paired], classes[paired])

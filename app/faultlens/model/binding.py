@@ -7,19 +7,22 @@ Every operation binds in the same two steps. `read_roles` reads the columns that
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
-from msgspec import Struct
+from msgspec import Struct, field
 
-from faultlens.arrays import Floats, Ints
+from faultlens.arrays import Bools, Floats, Ints
 from faultlens.baseline.rows import Sample
 from faultlens.errors import BadInputError, quote
 from faultlens.model.categories import Category
+from faultlens.model.context import Context
 from faultlens.model.options import RoleOptions
 from faultlens.model.report import Roles
 from faultlens.model.units import to_units
+from faultlens.phase1.dead_sensors import without_codes
 from faultlens.tables.table import Table, Texts
 
 _Cell = TypeVar("_Cell")
@@ -130,31 +133,59 @@ class BoundRows:
             first_rows=units if self.first_rows is None else self.first_rows[units],
         )
 
+    def covers(self, units: Ints, height: int) -> Bools:
+        """Mark the rows of the table that belong to some units."""
+        covered, sizes = np.zeros(height, np.bool_), self.sample.sizes
+        if self.members is None or sizes is None:
+            covered[self.table_rows()[units]] = True
+        else:
+            covered[self.members] = np.repeat(np.isin(np.arange(len(sizes)), units), sizes)
+        return covered
+
     def renumber(self, rows: Ints) -> None:
         """Count the rows as a larger table does, of which these were the `rows`."""
         self.first_rows = rows if self.first_rows is None else rows[self.first_rows]
         self.members = None if self.members is None else rows[self.members]
 
 
-class Binding(Struct, frozen=True):
+class Binding(Struct, frozen=True, dict=True):
     """The columns that a partition reads."""
 
     numbers: tuple[str, ...]  # in the baseline's order
     categories: tuple[Category, ...]
     roles: Roles
     date_order: str | None  # Phase I's, for dates that leave it open
+    context: Context = field(default_factory=Context)
+    dead_codes: dict[str, tuple[float, ...]] = {}  # what a column sends when its sensor is dead
+
+    @cached_property
+    def inputs(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The columns that a table must have: those of numbers, and those of text."""
+        texts = (*(category.name for category in self.categories), *self.context.states)
+        return tuple(dict.fromkeys((*self.numbers, *self.context.numbers))), texts
+
+    def live(self, values: Floats, names: Sequence[str]) -> Floats:
+        """The values of the named columns, with dead sensors' codes as NaN."""
+        return without_codes(values, [self.dead_codes.get(name, ()) for name in names]) if self.dead_codes else values
+
+    def read_context(self, table: Table) -> Floats | None:
+        if not (context := self.context):
+            return None
+        columns = [table.numbers((name,)) for name in context.numbers]
+        numbers = self.live(np.concatenate([np.empty((table.height, 0)), *columns], axis=1), context.numbers)
+        return context.from_numbers(numbers, [table.texts(name) for name in context.states])
 
     def read(self, table: Table, cells: RoleCells, order: Ints | None, values: Floats | None = None) -> BoundRows:
         """Read the rows that `order` lists, or all as they stand. `values` stands in for the table's numbers."""
-        if self.categories:  # so that one error names every absent column
-            table.positions((*self.numbers, *(category.name for category in self.categories)))
-        values = table.numbers(self.numbers) if values is None else values
+        if self.categories or self.context:  # so that one error names every absent column
+            table.positions(sum(self.inputs, ()))
+        values = self.live(table.numbers(self.numbers) if values is None else values, self.numbers)
         texts: list[Texts] = [table.texts(category.name) for category in self.categories]
         levels = np.empty((table.height, len(texts)), np.int64)
         for column, category in enumerate(self.categories):
             levels[:, column] = category.codes(texts[column])
         run_names, runs = number_runs(cells.runs, table.height)
-        bound = BoundRows(Sample(values, levels, runs), run_names, cells, texts)
+        bound = BoundRows(Sample(values, levels, runs, None, self.read_context(table)), run_names, cells, texts)
         if order is not None:
             bound = bound.take(order)
             bound.sample = bound.sample.take(order)

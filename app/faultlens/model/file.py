@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from faultlens.model.model import Model
 
 
-FORMAT = 1
+FORMAT = 2  # each format has only added fields, so the earlier ones are read as they are
 _DOCUMENT = "faultlens.json"
 _ARRAY_TYPES = ("<f8", "<i8")
 
@@ -72,7 +72,7 @@ def unpack(data: bytes, kind: Any, uploaded: bool = False) -> Any:
             if uploaded:
                 check_bytes(sum(member.file_size for member in archive.infolist()), "The unpacked model")
             document = msgspec.json.decode(archive.read(_DOCUMENT), type=_Document)
-            if document.format != FORMAT:
+            if not 0 < document.format <= FORMAT:
                 raise BadInputError(f"The model file has format {document.format}, from a newer faultlens. Upgrade.")
             unread = set(archive.namelist())
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import polars as pl
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from faultlens.arrays import Floats, Ints, require, require_indices, side_by_side
@@ -41,7 +41,7 @@ class NamedRows(Struct, frozen=True):
         """The named numeric columns; NaN for one that is not here."""
         exact = {name: place for place, name in enumerate(self.names)}
         alike = {key(name): place for name, place in exact.items()}
-        places = np.array([exact.get(name, alike.get(key(name), -1)) for name in names])
+        places = np.array([exact.get(name, alike.get(key(name), -1)) for name in names], np.int64)
         picked = self.values.take(places, axis=1)
         picked[:, places < 0] = np.nan
         return picked
@@ -93,9 +93,13 @@ class PhaseOneRows(Struct, frozen=True):
     rows: NamedRows
     options: dict[str, Any]  # enough to fit them again
     whole: bool = True  # of a very large Phase I, only the first rows are kept
+    unused: Ints = field(
+        default_factory=lambda: np.empty(0, np.int64)
+    )  # the rows that the fit left out, for any reason
 
     def __post_init__(self) -> None:
         FitOptions(**self.options)
+        require_indices(self.unused, len(self.unused), below=len(self.rows.values))
 
     def table(self) -> Table:
         return self.rows.table(FitOptions(**self.options))

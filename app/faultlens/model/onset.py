@@ -2,13 +2,14 @@
 
 import threading
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 import numpy as np
 from cachetools import LRUCache, cached
 from msgspec import Meta, Struct
 
-from faultlens.baseline.rows import Rows, Sample, make_rows
+from faultlens.arrays import Floats
+from faultlens.baseline.rows import Rows, Sample, group_sums, make_rows
 from faultlens.errors import BadInputError, Notice, quote
 from faultlens.model.kept_rows import PhaseOneRows
 from faultlens.model.options import OnsetOptions
@@ -36,7 +37,7 @@ class Onset(Struct):
     interval: Annotated[list[int], Meta(min_length=2, max_length=2, description="It lies here with 90% probability.")]
     time: datetime | None
     id: str | None
-    kind: ChangeKind
+    kind: Literal[ChangeKind, "sensor"]
     variables: list[str]
 
 
@@ -55,16 +56,19 @@ class Change(NamedTuple):
     kind: ChangeKind
     variables: list[str]
     network: Network | None
+    shift: Floats  # (free,): the mean deviation from the start on
 
 
 def phase_one_rows(partition: Partition, kept: PhaseOneRows) -> Rows:
-    """The last rows or subgroups of Phase I, without those that `exclude` left out."""
+    """The last rows or subgroups of Phase I, without those that the fit left out."""
     table, excluded, size = kept.table(), partition.report.phase1.excluded, max(partition.baseline.group_size, 1)
     values = table.numbers(partition.binding.numbers)
-    # An excluded row keeps its place until the subgroups are formed, or every later one would shift.
-    values[[row for row in excluded if row < table.height]] = np.nan
+    # A row keeps its place until the subgroups are formed, or every later one would shift.
+    values[[row for row in excluded if row < table.height]] = values[kept.unused] = np.nan
     bound = partition.binding.read_as_fitted(table, values=values)
-    units = np.flatnonzero(~np.isin(bound.table_rows(), excluded))
+    used, sizes = np.asarray(~np.isnan(bound.sample.values).all(axis=1), np.float64), bound.sample.sizes
+    used = used if sizes is None else group_sums(used, sizes)
+    units = np.flatnonzero((used > 0) & ~np.isin(bound.table_rows(), excluded))
     return make_rows(
         partition.baseline, bound.sample.take(units[-max(_REFERENCE_ROWS // size, _FEWEST_REFERENCE_UNITS) :])
     )
@@ -95,7 +99,9 @@ def locate(
     verdicts = partition.score(sample)
     rows, network = verdicts.rows, None
     if not rows.scorable.any():
-        raise BadInputError("No row or subgroup has enough values to be judged. Check for missing values.")
+        raise BadInputError(
+            "No row or subgroup has enough values to be judged. Check for missing values and idle rows."
+        )
     found, broken = scan(rows, reference), first_break(rows, reference.phase1)
     vouched = partition.report.alpha <= _VOUCHING_ALPHA and any(
         verdicts.charts[chart.name].signals()[rows.scorable][-1] for chart in partition.statistical_charts
@@ -112,7 +118,9 @@ def locate(
         kind, variables = "mean", broken.variables
         start = low = high = broken.start
     names = [partition.variables[at] for at in variables.tolist()]
-    return Change(start, slice(min(low, start), max(high, start) + 1), kind, names, network)
+    shift = rows.completed()[start:][rows.scorable[start:]].clip(-1e6, 1e6)
+    span = slice(min(low, start), max(high, start) + 1)
+    return Change(start, span, kind, names, network, shift.sum(axis=0) / max(len(shift), 1))
 
 
 def check_for_networks(report: Report) -> None:

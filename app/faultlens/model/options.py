@@ -64,6 +64,12 @@ class _Fitting(Options):
     categorical: tuple[str, ...] = Field((), description="Columns to read as categories, even if they hold numbers.")
     subgroup_size: int | None = Field(None, ge=2, le=100_000, description="Subgroups of this many consecutive rows.")
     by: str | None = Field(None, description="A recipe or product column. Each value gets its own baseline.")
+    conditions: tuple[str, ...] = Field(
+        (), description="Columns such as load or ambient temperature. They explain the measurements, and never signal."
+    )
+    running: tuple[str, ...] = Field(
+        (), description="When the machine runs, as `speed>100` or `state=RUN`. Other rows are idle, and not scored."
+    )
     exclude: tuple[str, ...] = Field(
         (), description="Rows to leave out: by `id` if that option is given, else by row number from 0."
     )

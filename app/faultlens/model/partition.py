@@ -10,9 +10,13 @@ from msgspec.structs import replace
 
 from faultlens.arrays import Bools, Floats, require
 from faultlens.baseline.baseline import Baseline
-from faultlens.baseline.rows import Rows, Sample, make_rows
+from faultlens.baseline.covariance import RIDGE
+from faultlens.baseline.rows import Rows, Sample, group_sums, make_rows
+from faultlens.charts.chart import FALSE_ALARM_RATE
 from faultlens.charts.contributions import FlagRule, decompose
+from faultlens.charts.cusum import Cusum
 from faultlens.charts.registry import AnyChart
+from faultlens.charts.shift import Shift
 from faultlens.diagnosis.diagnoser import Evidence
 from faultlens.diagnosis.registry import AnyDiagnoser
 from faultlens.errors import Notice
@@ -32,6 +36,8 @@ class Partition(Struct, frozen=True, dict=True):
     diagnoser: AnyDiagnoser | None = None
     networks: tuple[Network, ...] = ()
     uneven_subgroups: bool = False  # some in Phase I were larger than usual, or many smaller
+    cusum: Cusum | None = None  # for a stream's alarms
+    longest_gaps: dict[str, float] = {}  # the most verdicts in a row that lacked a variable in Phase I
 
     def __post_init__(self) -> None:
         baseline, roles = self.baseline, self.binding.roles
@@ -43,8 +49,10 @@ class Partition(Struct, frozen=True, dict=True):
         require(bool(roles.subgroup or roles.subgroup_size) == bool(baseline.group_size), "subgroups")
         require(self.charts and list(self.report.charts) == [chart.name for chart in self.charts], "charts")
         require(all(chart.for_subgroups if baseline.group_size else chart.for_rows for chart in self.charts), "charts")
+        conditions = len(baseline.surface.middles) if baseline.surface else 0
+        require(conditions == len(self.binding.context.conditions), "conditions")
         require((self.diagnoser is None) == (self.report.diagnoser is None), "diagnoser")
-        for part in (*self.charts, self.diagnoser, *self.networks):
+        for part in (*self.charts, self.diagnoser, *self.networks, self.cusum):
             if part is not None:
                 part.check(baseline)
 
@@ -76,6 +84,14 @@ class Partition(Struct, frozen=True, dict=True):
     def needs_time_order(self) -> bool:
         return bool(self.memory_size or self.baseline.group_size)
 
+    @cached_property
+    def blame_precision(self) -> Floats:
+        """The inverse covariance of the free deviations from one minute to the next, with a little ridge."""
+        for chart in self.charts:
+            if isinstance(chart, Shift):
+                return chart.precision
+        return np.asarray(np.linalg.inv(self.baseline.correlation + RIDGE * np.eye(self.baseline.free)))
+
     def with_report(self, **changes: Any) -> "Partition":
         return replace(self, report=replace(self.report, **changes))
 
@@ -89,6 +105,9 @@ class Partition(Struct, frozen=True, dict=True):
         levels = np.zeros((4, len(self._level_names)), np.int64)
         sample = Sample(values, levels, np.zeros(4, np.int64), np.array([2, 2]) if self.baseline.group_size else None)
         verdicts = self.score(sample)
+        if self.cusum:
+            everywhere, memory = np.ones(len(verdicts.signals), np.bool_), np.zeros((1, self.cusum.memory_size))
+            self.cusum.gather(verdicts.rows, everywhere, everywhere, verdicts.rows.runs, FALSE_ALARM_RATE, memory)
         verdicts.bound = BoundRows(
             sample, [None], RoleCells(), [[None] * 4] * len(self._level_names), np.arange(len(verdicts.signals))
         )
@@ -133,4 +152,9 @@ class Partition(Struct, frozen=True, dict=True):
         if self.diagnoser is not None and (len(explained) or self.diagnoser.memory_size):
             diagnoses = self.diagnoser.diagnose(self.evidence(rows, signalled), memory[:, slices[-1]])
         charts = dict(zip(self.report.charts, readings, strict=True))
-        return Verdicts(self.variables, rows, sample.sizes, signalled, charts, explained, contributions, diagnoses)
+        verdicts = Verdicts(self.variables, rows, sample.sizes, signalled, charts, explained, contributions, diagnoses)
+        if sample.context is not None:
+            gaps = np.isnan(sample.context)
+            gaps = gaps if sample.sizes is None else group_sums(1.0 * ~gaps, sample.sizes) == 0
+            verdicts.context, verdicts.context_gaps = self.binding.context.names, gaps
+        return verdicts

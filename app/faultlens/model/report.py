@@ -16,8 +16,21 @@ class Variable(Struct, frozen=True):
     kind: Literal["numeric", "categorical"]
     mean: float | None
     sd: Annotated[float | None, Meta(description="Null for a category, a constant or a dependent column.")]
-    drifting: Annotated[bool, Meta(description="If so, `mean` and `sd` are of its change from row to row.")]
+    drifting: Annotated[bool, Meta(description="Only in model format 1: `mean` and `sd` are of its change.")]
     levels: tuple[str, ...] | None
+    smallest_shift: Annotated[
+        float | None, Meta(description="The smallest lasting shift in it alone that a stream notices, in its units.")
+    ] = None
+    dead_codes: Annotated[tuple[float, ...], Meta(description="What its dead sensor sends; read as missing.")] = ()
+
+
+class Mode(Struct, frozen=True):
+    """A way of running that has its own normal."""
+
+    name: str
+    rows: int
+    share: float
+    means: dict[str, float]
 
 
 class Ignored(Struct, frozen=True):
@@ -99,6 +112,7 @@ class Recipe(Struct, frozen=True):
     charts: dict[str, ChartLimit]
     phase1: PhaseOneReview
     diagnoser: DiagnoserReport | None
+    modes: tuple[Mode, ...] = ()
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -116,6 +130,9 @@ class Report(Struct, frozen=True, kw_only=True):
     network: NetworkReport | None
     warnings: tuple[Notice, ...]
     recipes: Annotated[tuple[Recipe, ...], Meta(description="Empty without `by`.")] = ()
+    modes: Annotated[tuple[Mode, ...], Meta(description="Largest first. Empty if the process has only one.")] = ()
+    conditions: tuple[str, ...] = ()
+    running: tuple[str, ...] = ()
 
 
 _ABOUT_A_RECIPE = "Recipe "
@@ -148,7 +165,11 @@ def joint_report(outer: Report, reports: Mapping[str, Report]) -> Report:
         for name, report in reversed(ranked)
         for chart, limit in report.charts.items()
     }
-    variables = {entry.name: replace(entry, mean=None, sd=None) for _, report in ranked for entry in report.variables}
+    variables = {
+        entry.name: replace(entry, mean=None, sd=None, smallest_shift=None)
+        for _, report in ranked
+        for entry in report.variables
+    }
     outliers = sorted((row for _, report in ranked for row in report.phase1.outliers), key=lambda row: -row.value)
     warnings = [notice for notice in outer.warnings if not notice.detail.startswith(_ABOUT_A_RECIPE)]
     for name, report in reports.items():
@@ -160,6 +181,7 @@ def joint_report(outer: Report, reports: Mapping[str, Report]) -> Report:
         subgroups=largest.subgroups and sum(report.subgroups or 0 for report in reports.values()),
         variables=tuple(variables.values()),
         settings=largest.settings,
+        modes=largest.modes,
         charts=charts,
         choices=tuple(about(name, choice) for name, report in reports.items() for choice in report.choices),
         phase1=replace(
@@ -182,6 +204,7 @@ def joint_report(outer: Report, reports: Mapping[str, Report]) -> Report:
                 report.charts,
                 replace(report.phase1, excluded=outer.phase1.excluded),
                 report.diagnoser,
+                report.modes,
             )
             for name, report in reports.items()
         ),
@@ -195,6 +218,7 @@ def in_words(report: Report) -> str:
     lines.append(f"Monitored: {quote_all((variable.name for variable in report.variables), most=20)}.")
     lines += [f"Not monitored: {quote(column.name)} ({column.reason})." for column in report.ignored]
     lines += [*report.choices, *(f"Limit of {name}: {chart.limit:.6g}." for name, chart in report.charts.items())]
+    lines += [f"{mode.name.capitalize()}: {mode.rows:,} rows ({mode.share:.0%})." for mode in report.modes]
     if review := report.phase1.outliers:
         lines.append(f"Phase-I rows that stand out: {quote_all(outlier.id or outlier.row for outlier in review)}.")
     if diagnoser := report.diagnoser:

@@ -69,25 +69,35 @@ def bind(model: "Model", table: Table, cells: RoleCells, in_time_order: bool = F
     return parts
 
 
+def recall(part: Part, state: State | None, size: int) -> Floats:
+    """Return the (runs, size) memory. A run goes on from `state` if it is there with the same recipe."""
+    memory = np.zeros((len(part.stretches), size))
+    for place, stretch in enumerate(part.stretches) if state else ():
+        if state and stretch.is_first and (earlier := state.get(stretch.run)) and earlier.recipe == part.recipe:
+            memory[place] = earlier.memory
+    return memory
+
+
+def remember(part: Part, memory: Floats, state: dict[str | None, RunState]) -> None:
+    for place, stretch in enumerate(part.stretches):
+        if stretch.is_last and memory.shape[1]:
+            state[stretch.run] = RunState(memory[place], part.recipe)
+        elif stretch.is_last:
+            state.pop(stretch.run, None)
+
+
 def score(
     parts: Sequence[Part], state: State | None = None, explain_all: bool = False, only_d: bool = False
 ) -> tuple[list[Verdicts], State]:
     """Return the verdicts of each part, and the state after them.
 
-    A run goes on from `state` if it is there with the same recipe, and otherwise begins here. Without a state,
-    none is kept either. `explain_all` and `only_d` are as for `Partition.score`.
+    Without a state, every run begins here and none is kept. `explain_all` and `only_d` are as for `Partition.score`.
     """
     scored, after = [], dict(state or ())
-    for partition, bound, stretches, recipe, _ in parts:
-        memory = np.zeros((len(stretches), partition.memory_size))
-        for place, stretch in enumerate(stretches) if state else ():
-            if state and stretch.is_first and (earlier := state.get(stretch.run)) and earlier.recipe == recipe:
-                memory[place] = earlier.memory
-        scored.append(partition.score(bound.sample, memory, explain_all, only_d))
-        scored[-1].bound = bound
-        for place, stretch in enumerate(stretches) if state is not None else ():
-            if stretch.is_last and partition.memory_size:
-                after[stretch.run] = RunState(memory[place], recipe)
-            elif stretch.is_last:
-                after.pop(stretch.run, None)
+    for part in parts:
+        memory = recall(part, state, part.partition.memory_size)
+        scored.append(part.partition.score(part.bound.sample, memory, explain_all, only_d))
+        scored[-1].bound = part.bound
+        if state is not None:
+            remember(part, memory, after)
     return scored, after

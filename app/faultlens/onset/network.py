@@ -80,7 +80,7 @@ def _resampled(phase1: Subgroups, size: int, count: int, random: np.random.Gener
     if widened is not None:
         blocks[:, :, widened] *= random.uniform(*STRETCHES, (count, 1))
     residuals = (blocks - blocks.mean(axis=1, keepdims=True)).reshape(-1, pool.shape[1])
-    return features_of(Subgroups(np.full(count, size), residuals, residuals))
+    return features_of(Subgroups(np.full(count, size), residuals, residuals, residuals))
 
 
 def _anova_p_values(features: Floats, shifted: Bools) -> Floats:

@@ -15,11 +15,12 @@ from msgspec.structs import replace
 from faultlens.arrays import Floats
 from faultlens.baseline.rows import Rows, Sample, make_rows
 from faultlens.charts.spread import scale_scores, tail_freedom
-from faultlens.phase1.assumptions import FEWEST_FOR_SHAPE, serial_correlation
+from faultlens.phase1.assumptions import serial_correlation
 
 DECISIVE_ODDS = 2.0  # A change must be this much more likely than none. Unchanged series seldom get to even odds.
 _ROUGH_REFERENCE_FACTOR = 4  # A serial or short Phase I is only a rough guide, so it takes this many times the odds.
 
+_RELIABLE_ROWS = 100  # With fewer rows that passed for normal, their own ranks are a worse guide than normal ones.
 _FEWEST_ROWS = 15  # A shorter Phase I is too short for ranks of its own, or for a test of serial correlation.
 _SIMULATED_CELLS = 2_000_000  # This bounds the memory of a simulated Phase I.
 _SIMULATED_VERDICTS = (200, 2000)  # Its length stays in this range, which is enough for ranks.
@@ -54,7 +55,9 @@ def _simulated(rows: Rows) -> Rows:
     values = np.tile(baseline.mean, (len(noise), 1))
     values[:, : baseline.free] += noise @ np.linalg.inv(baseline.whitening).T * baseline.scale[: baseline.free]
     sample = Sample.of(values, np.full(count, size) if baseline.group_size else None)
-    return make_rows(replace(baseline, serial=False, drifting=()), sample)
+    return make_rows(
+        replace(baseline, serial=False, drifting=(), surface=None, run_levels=None, prototypes=None), sample
+    )
 
 
 class _Ranks(NamedTuple):
@@ -117,13 +120,13 @@ class ReferenceDistribution:
 
     def __init__(self, phase1: Rows, textbook: bool) -> None:
         baseline, known = phase1.baseline, int(phase1.scorable.sum())
-        empirical = known >= (FEWEST_FOR_SHAPE if textbook else _FEWEST_ROWS) and not baseline.shrunk
+        empirical = known >= (_RELIABLE_ROWS if textbook else _FEWEST_ROWS) and not baseline.shrunk
         reference = phase1 if empirical else _simulated(phase1)
         self.phase1, self.known, self.freedom = phase1, known, tail_freedom(reference)
         self.serial = baseline.serial or (known >= _FEWEST_ROWS and bool(serial_correlation(phase1)))
         self.leading = np.linalg.eigh(baseline.correlation)[1][:, -1]
         self.ranks = list(map(_Ranks.of, signals_of(reference, self.freedom, self.leading)[reference.scorable].T))
-        reliable = known >= FEWEST_FOR_SHAPE and empirical and not self.serial
+        reliable = known >= _RELIABLE_ROWS and empirical and not self.serial
         self.decisive_odds = DECISIVE_ODDS * (1 if reliable else _ROUGH_REFERENCE_FACTOR)
         self.long_run_variance, self.white_ranks = np.ones(len(self.ranks)), []
         if self.serial:

@@ -1,18 +1,13 @@
-"""Control limits from the data, for rows that theory does not describe.
+"""Control limits from held-out rows, for data that theory does not describe.
 
 A chart's values on the rows that it was fitted to run low, so a limit taken from them gives too many false alarms.
-The default limit therefore comes from held-out rows, in three steps:
 
-1. `make_folds` splits Phase I into stretches, and estimates a baseline without each one.
-2. `held_out_values` scores each stretch against the baseline that did not see it.
-3. `with_held_out_limits` drops glitches, and takes the upper alpha point of the remaining values. It uses
-   `upper_point` for independent values, and `serial_upper_point` where each resembles the last.
+1. `robust_baseline` estimates without gross outliers, and with room for wander.
+2. `make_folds` splits Phase I into stretches, and estimates such a baseline without each one.
+3. `held_out_values` scores each stretch against the baseline that did not see it.
+4. `with_held_out_limits` leaves out upsets, and takes the upper alpha point of the rest.
 
-`kde_limit` and `bootstrap_limit` serve the limit methods that a user can ask for by name. `trimmed_baseline` keeps
-gross outliers out of the folds' estimates and the final one.
-
-The kernel density limit is the published one. The rules for trimming, glitches, extrapolation and sharing alpha are
-heuristics of ours.
+The rules are heuristics of ours.
 """
 
 import numpy as np
@@ -24,217 +19,99 @@ from faultlens.baseline.baseline import Baseline
 from faultlens.baseline.covariance import whitening_of
 from faultlens.baseline.estimate import gauge_steps, reestimate
 from faultlens.baseline.rows import Rows, group_means
-from faultlens.charts.chart import Chart, Fold, PhaseOne
-from faultlens.phase1.folds import assign_folds
+from faultlens.charts.chart import FAR_ALPHA, LARGEST_D, Chart, Fold, PhaseOne, Room
+from faultlens.charts.tails import upper_point
+from faultlens.phase1.assumptions import TEST_LEVEL
+from faultlens.phase1.folds import FOLDS, assign_folds
 
-# The upper tail.
-_TAIL_ROWS = 12  # the slope of an extrapolated tail is fitted to this many of the largest values
-_TAIL_DIVISOR = 4  # but to no more than a quarter of the values, since the rest are not tail
-_EXTRAPOLATED_RANK = 2  # the largest value alone is too erratic, so extrapolation starts at the second
-_LEAST_TAIL_RATIO = 1e-3  # tail values are raised to this share of the largest, since the fit takes logarithms
-
-# Serial values.
-SURE = 0.9  # a limit for serial data is raised to this quantile of its bootstrap, to be likely high enough
-_BLOCK_ROWS = 25  # the bootstrap draws blocks of this length, which keep neighbours together
-_FEWEST_BLOCKS = 8  # a short Phase I gets shorter blocks, so that its resamples still differ
-_EXCURSION_ROWS = 4  # serial values pass a limit about this many at a time
-_UPSET_QUANTILE = 0.9  # an upset is measured against this quantile, which a short upset does not move
-_UPSET_RATIO = 10  # a value this many times that quantile is an upset, not normal running
-
-# Glitches.
-_GLITCH_TAIL_DIVISOR = 10  # a gap is sought in the top tenth of the values
-_FEWEST_SPACINGS = 8  # fewer spacings do not show what a usual one is
-_LEAST_SPACING = 0.05  # ties can make the usual spacing 0, and then every step would be a gap
-_GAP_TEST_LEVEL = 0.01  # the nominal chance that an unbroken power-law tail shows a gap
-_GAP_RATIO = 1.5  # a gap must also be wide in itself, with the value above this many times the one below
-
-# Trimming gross outliers.
-_GROSS_ALPHA = 0.001  # gross outliers are measured against the χ² limit at this alpha
-_GROSS_RATIO = 3  # and lie this many times beyond it, far outside the range of normal rows
+_GROSS_RATIO = 3  # gross outliers lie this many times beyond a normal limit
 _KEPT_SHARE = 0.95  # at least this share of rows is kept, so that a heavy tail is not cut away
-
-# Variables that differ mostly between runs.
-_RUNS_PER_VARIABLE = 10  # with more runs than this, chance links between their means are weak
-_FEWEST_RUN_ROWS = 10  # the mean of a shorter run is mostly noise
-_LARGEST_DEVIATION = 5  # in sd; values are clipped, so that a wild row does not move its run's mean
-_BETWEEN_RUN_SHARE = 0.3  # a variable is loosened if this share of its variance lies between runs
-_LOOSENING = 0.1  # it then gets up to this share of that variance as independent noise
-
-# Charts that signal on the same rows.
-_FEWEST_SIGNALS = 5  # their overlap is measured only if Phase I should hold this many signals
-_OVERLAP_WIDENING = 3  # it is measured at this many times each alpha, which gives more signals to count
-_LARGEST_OVERLAP_ALPHA = 0.1  # an alpha is capped here before that, to stay in the tail
-_OVERLAP_POWER = 0.8  # the overlap at the true limits may be smaller, so not all of it is credited
+_UPSET_RATIO = 15  # a serial value this many times the upper quartile is an upset, such as a start-up
+_HABIT = 10  # upsets that come so many times in a run are part of normal running
+_ROOM_FOR_TREND = 30.0  # in sd: a variable that only trended is left to `shift` and `wander`
+_ROOM_FOR_RUNS = 0.02  # of the variance between runs, since the means of a few runs are correlated by chance
 
 # Memory and work budgets.
-MOST_CELLS = 4_000_000  # more of Phase I than this adds little to a limit
-_FEWEST_FOLD_ROWS = 2000  # but a wide table keeps this many rows
-_BOOTSTRAP_CELLS = 3e6
-_FEWEST_RESAMPLES, _MOST_RESAMPLES = 20, 300
+MOST_CELLS, _FEWEST_FOLD_ROWS = 4_000_000, 2000
 _MOST_SPACINGS = 2000
 _TRIM_PASSES = 3
-_KDE_GRID = 2**14
-
-
-def upper_point(values: Floats, alpha: float) -> float:
-    """Estimate the point that a new value exceeds with probability alpha, from n independent values.
-
-    A new value passes the k-th largest with probability k/(n+1), whatever their distribution. Beyond the second
-    largest, the tail is continued as a power law, which errs on the high side.
-    """
-    rank = alpha * (len(values) + 1)
-    if rank >= _EXTRAPOLATED_RANK or len(values) < 3:
-        return float(np.quantile(values, 1 - alpha, method="weibull"))
-    top = np.sort(values)[-max(min(_TAIL_ROWS, len(values) // _TAIL_DIVISOR), 2) - 1 :]
-    top = top.clip(_LEAST_TAIL_RATIO * abs(top[-1]) + 1e-300)
-    power = np.log(top[1:] / top[0]).mean()
-    return float(top[-_EXTRAPOLATED_RANK] * min((_EXTRAPOLATED_RANK / rank) ** power, 1e6))
-
-
-def serial_upper_point(values: Floats, alpha: float) -> float:
-    """Estimate the same point from values in time order, each of which resembles the last.
-
-    Such values say less than independent ones. The 1−α quantile is therefore taken in each resample of a circular
-    block bootstrap, and the limit is raised to the SURE quantile of those.
-    """
-    count, random = len(values), np.random.default_rng(0)
-    block = min(_BLOCK_ROWS, max(count // _FEWEST_BLOCKS, 1))
-    resamples = int(np.clip(_BOOTSTRAP_CELLS // count, _FEWEST_RESAMPLES, _MOST_RESAMPLES))
-    starts = random.integers(0, count, (resamples, count // block, 1))
-    resampled = values[(starts + np.arange(block)).reshape(len(starts), -1) % count]
-    lowest = 1 / (resampled.shape[1] + 1)
-    seen = np.quantile(np.quantile(resampled, 1 - max(alpha, lowest), axis=1, method="weibull"), SURE)
-    # Where Phase I holds less than one excursion past the limit, the tail is continued as an exponential.
-    top = np.sort(values)[-min(_TAIL_ROWS, count) :]
-    return float(
-        max(seen, np.quantile(values, 1 - alpha, method="weibull"))
-        + (top.mean() - top[0]) * np.log(max(_EXCURSION_ROWS * lowest / alpha, 1))
-    )
 
 
 def glitches(values: Floats) -> Bools:
     """Mark the few values, if any, that a gap sets apart from the tail of all the others.
 
-    In a power-law tail, the spacing i · log(i-th largest / next) is exponential with one mean for every i. A gap is
-    a spacing too large for that mean, in the upper half of the spacings examined.
+    In a power-law tail, the spacing i · log(i-th largest / next) is exponential with one mean for every i. A gap is a
+    spacing too large for that mean, and wide in itself, among the values that trimming may leave out.
     """
-    count = min(len(values) // _GLITCH_TAIL_DIVISOR, _MOST_SPACINGS)
-    top = -np.sort(-values)[: count + 1]
-    if count < _FEWEST_SPACINGS or top[-1] <= 0:
+    most = min(int((1 - _KEPT_SHARE) * len(values)), _MOST_SPACINGS)
+    top = -np.sort(-values)[: 2 * most + 1]
+    if most < 2 or top[-1] <= 0:
         return np.zeros(len(values), np.bool_)
-    spacings = -np.diff(np.log(top)) * np.arange(1, count + 1)
-    usual = max(np.median(spacings) / np.log(2), _LEAST_SPACING)
-    gaps = np.flatnonzero((spacings > usual * np.log(count / 2 / _GAP_TEST_LEVEL)) & (top[:-1] > _GAP_RATIO * top[1:]))
-    gaps = gaps[gaps < count // 2]
+    spacings = -np.diff(np.log(top)) * np.arange(1, len(top))
+    is_gap = (spacings > np.median(spacings) / np.log(2) * np.log(most / TEST_LEVEL)) & (top[:-1] > 1.5 * top[1:])
+    gaps = np.flatnonzero(is_gap[:most])
     return values >= (top[gaps[-1]] if len(gaps) else np.inf)
-
-
-def bootstrap_limit(values: Floats, alpha: float) -> float:
-    """Return the mean of the 1−α percentile over all bootstrap resamples, without drawing any.
-
-    The k-th smallest of a resample is at most the i-th smallest of the n values with probability I(i/n; k, n−k+1),
-    the incomplete beta function. The mean is therefore a weighted sum of the sorted values.
-    """
-    count = len(values)
-    rank = min(int(np.ceil((count + 1) * (1 - alpha))), count)
-    return float(np.diff(scipy.special.betainc(rank, count - rank + 1, np.arange(count + 1) / count)) @ np.sort(values))
-
-
-def bandwidth_of(values: Floats) -> tuple[float, str]:
-    """Return the bandwidth for a Gaussian kernel density, and the name of the rule that gave it.
-
-    The rule is the improved Sheather-Jones one (Botev, Grotowski and Kroese, 2010). That can fail on small or tied
-    samples, which get Silverman's 0.9 · min(sd, IQR/1.34) · n^(−1/5).
-    """
-    spread, cells = values.std(ddof=1), _KDE_GRID
-    try:
-        with np.errstate(all="ignore"):
-            from kde_diffusion import kde1d  # late, as it loads half of SciPy
-
-            bandwidth = float(kde1d(values / spread, cells)[2] * spread)
-        # On tied values it shrinks until every tie is a spike of its own.
-        if bandwidth > 2 * np.ptp(values) / cells and len(np.unique(values.round(9))) > len(values) / 2:
-            return bandwidth, "ISJ"
-    except ValueError:
-        pass
-    quartiles = np.subtract(*np.quantile(values, [0.75, 0.25])) / 1.34
-    return float(0.9 * min(spread, quartiles or spread) * len(values) ** -0.2), "Silverman's (ISJ did not converge)"
-
-
-def kde_limit(values: Floats, alpha: float) -> tuple[float, str]:
-    """Return the 1−α point of a Gaussian kernel density of the values (Ahsan and others, 2024), and its basis.
-
-    With bandwidth h, it solves mean Φ((value − limit) / h) = α for the limit.
-    """
-    if np.ptp(values) < 1e-12 * np.abs(values).max() + 1e-300:
-        return float(values[0] * (1 + 1e-6) + 1e-12), "No KDE, since all values are equal"
-    bandwidth, rule = bandwidth_of(values)
-
-    def excess(limit: float) -> float:
-        return float(scipy.special.ndtr((values - limit) / bandwidth).mean() - alpha)
-
-    limit = scipy.optimize.brentq(
-        excess, values.min() - bandwidth, values.max() + 10 * bandwidth, xtol=1e-12 * bandwidth
-    )
-    return float(limit), f"Gaussian KDE, {rule} bandwidth {bandwidth:.6g}"
 
 
 def _gross_outliers(rows: Rows) -> Bools:
     """Mark the few rows whose T² is far beyond any normal limit."""
-    baseline = rows.baseline
-    values = baseline.t2(rows.deviations)[0]
-    far = _GROSS_RATIO * scipy.special.chdtri(baseline.free, _GROSS_ALPHA)
+    values = rows.baseline.t2(rows.deviations)[0]
+    far = _GROSS_RATIO * scipy.special.chdtri(rows.baseline.free, TEST_LEVEL)
     return np.asarray(values > max(far, np.quantile(values, _KEPT_SHARE)))
+
+
+def room_for_wander(deviations: Floats, runs: Ints) -> Room:
+    """Return the variance to add to each free variable, in sd², for levels that Phase I has not shown it to keep.
+
+    Each run is cut into stretches. A variable whose stretches differ has not settled, and relations that rest on its
+    slow movement may be chance. The room grows with the cube of that share of its variance, so a steady variable gets
+    next to none, and there is no threshold. Differences between runs get a little room for the same reason.
+    """
+    points = deviations[np.argsort(runs, kind="stable")]
+    points = (points - np.median(points, axis=0)).clip(-(LARGEST_D**0.5), LARGEST_D**0.5)
+    points -= points.mean(axis=0)
+    sizes = np.unique(runs, return_counts=True)[1]
+    stretches = np.concatenate(
+        [np.bincount(np.arange(size) * min(FOLDS, size) // size) for size in sizes[:2000]] + [sizes[2000:]]
+    )
+    of_runs, of_stretches = (
+        counts @ group_means(points, counts) ** 2 / np.maximum((points**2).sum(axis=0), 1e-12)
+        for counts in (sizes, stretches)
+    )
+    within = (of_stretches - of_runs - (len(stretches) - len(sizes)) / len(points)).clip(0)
+    trend = _ROOM_FOR_TREND**2 * within**3
+    return Room(trend, trend + _ROOM_FOR_RUNS * of_runs * len(within) / (len(within) + len(sizes)))
+
+
+def _gap_shares(rows: Rows) -> Floats:
+    return np.asarray(np.isnan(rows.deviations[:, : rows.baseline.free]).mean(axis=0))
+
+
+def robust_baseline(rows: Rows, steps: Floats, room: Room | None) -> Baseline:
+    """Estimate the baseline without the gross outliers that would blunt it. `steps` are those of the gauges, in sd."""
+    points, kept = rows.completed(), np.ones(len(rows.runs), np.bool_)
+    baseline = reestimate(rows.baseline, points, steps, _gap_shares(rows))
+    for _ in range(_TRIM_PASSES):
+        if np.array_equal(now := ~_gross_outliers(rows.against(baseline)), kept):
+            break
+        kept, baseline = now, reestimate(rows.baseline, points[now], steps, _gap_shares(rows))
+    if room is None:
+        return baseline
+    added = room.total * (rows.baseline.scale / baseline.scale)[: baseline.free] ** 2
+    return replace(baseline, whitening=whitening_of(baseline.correlation + np.diag(added)), room=added)
 
 
 def gauge_steps_of(rows: Rows) -> Floats:
     """Return the resolution of each free variable's gauge, in sd."""
-    return gauge_steps(rows.deviations[:, : rows.baseline.free])
+    return gauge_steps((rows.values / rows.baseline.scale)[:, : rows.baseline.free])
 
 
-def _loosened(rows: Rows) -> Baseline:
-    """Return the baseline with extra variance for the variables that differ mostly between a few runs.
-
-    A few run means are correlated by chance, which makes such variables seem more tightly linked than they are.
-    """
-    baseline, sizes = rows.baseline, np.unique(rows.runs, return_counts=True)[1]
-    if not 1 < len(sizes) <= _RUNS_PER_VARIABLE * baseline.free or np.median(sizes) < _FEWEST_RUN_ROWS:
-        return baseline
-    clipped = rows.completed().clip(-_LARGEST_DEVIATION, _LARGEST_DEVIATION)
-    run_means = group_means(clipped[np.argsort(rows.runs, kind="stable")], sizes)
-    between = sizes @ run_means**2 / sizes.sum()
-    apart = between > _BETWEEN_RUN_SHARE
-    loose = baseline.correlation + np.diag(_LOOSENING * apart.sum() / (apart.sum() + len(sizes) - 1) * between * apart)
-    stretch = np.sqrt(np.diag(loose))
-    scale = np.concatenate([baseline.scale[: baseline.free] * stretch, baseline.scale[baseline.free :]])
-    whitening = whitening_of(loose / np.outer(stretch, stretch))
-    return (
-        replace(baseline, scale=scale, whitening=whitening, relations=baseline.relations * stretch)
-        if apart.any()
-        else baseline
-    )
-
-
-def trimmed_baseline(rows: Rows, steps: Floats, again: bool = False) -> Baseline:
-    """Estimate the baseline without the gross outliers that would blunt it, and loosen it for differing runs.
-
-    `steps` comes from `gauge_steps_of`. With `again`, it is estimated from these rows even if none is an outlier.
-    """
-    points, kept = rows.completed(), np.ones(len(rows.runs), np.bool_)
-    baseline = reestimate(rows.baseline, points, steps) if again else rows.baseline
-    for _ in range(_TRIM_PASSES):
-        if np.array_equal(now := ~_gross_outliers(rows.against(baseline)), kept):
-            break
-        kept, baseline = now, reestimate(rows.baseline, points[now], steps)
-    return _loosened(rows.against(baseline))
-
-
-def make_folds(rows: Rows, trim: bool) -> list[Fold]:
-    """Split Phase I into folds, each with a baseline estimated from the others, and trimmed if `trim` is set.
+def make_folds(phase1: PhaseOne, robust: bool) -> list[Fold]:
+    """Split Phase I into folds, each with a baseline estimated from the others.
 
     Each fold is one stretch of every run, so scoring the folds in turn keeps a serial run in order.
     """
-    count = len(rows.runs)
+    rows, count = phase1.rows, len(phase1.rows.runs)
     if rows.subgroups is not None:
         # A subgroup's mean plays no part in the covariance, so there is little to hold out.
         return [Fold(rows, rows, np.arange(count))]
@@ -244,7 +121,9 @@ def make_folds(rows: Rows, trim: bool) -> list[Fold]:
     for fold in np.unique(folds):
         seen, unseen = rows.take(places[folds != fold]), rows.take(places[folds == fold])
         baseline = (
-            trimmed_baseline(seen, steps, again=True) if trim else reestimate(rows.baseline, seen.completed(), steps)
+            robust_baseline(seen, steps, phase1.room)
+            if robust
+            else reestimate(rows.baseline, seen.completed(), steps, _gap_shares(seen))
         )
         made.append(Fold(seen.against(baseline), unseen.against(baseline), places[folds == fold]))
     return made
@@ -270,38 +149,43 @@ def held_out_values(chart: Chart, phase1: PhaseOne) -> Floats:
 
 def with_held_out_limits(charts: list[Chart], alphas: list[float], phase1: PhaseOne) -> list[Chart]:
     """Return the charts with limits from their held-out values, each at its entry in `alphas`."""
-    rows = phase1.rows
+    rows, serial = phase1.rows, phase1.rows.baseline.serial
     table = np.column_stack([held_out_values(chart, phase1) for chart in charts])
-    table = table[np.argsort(rows.runs, kind="stable")]
-    table = np.nan_to_num(table[~np.isnan(table).all(axis=1)])
-    memoryless = np.array([not chart.memory_size for chart in charts])
-    usual = ~np.any([glitches(values) for values in table.T[memoryless]] or [np.zeros(len(table), np.bool_)], axis=0)
-    if rows.baseline.serial and memoryless.any():
-        # Serial upsets come in runs, such as a start-up, whose slow decay leaves no gap.
-        upset = _UPSET_RATIO * np.quantile(table[:, memoryless], _UPSET_QUANTILE, axis=0)
-        usual &= (table[:, memoryless] <= upset).all(axis=1)
-    table, shares = table[usual], np.array(alphas)
-    dependent = ~memoryless | rows.baseline.serial
-
-    def limits_at(alphas: Floats) -> Floats:
-        points = (serial_upper_point if serial else upper_point for serial in dependent)
-        return np.array([point(values, alpha) for point, values, alpha in zip(points, table.T, alphas, strict=True)])
-
-    if len(charts) > 1 and not dependent.any() and shares.sum() * len(table) >= _FEWEST_SIGNALS:
-        # Charts that signal on the same rows can each have more than their share.
-        signals = table > limits_at(_OVERLAP_WIDENING * shares.clip(0, _LARGEST_OVERLAP_ALPHA))
-        shares = shares * max(signals.sum() / max(signals.any(axis=1).sum(), 1), 1) ** _OVERLAP_POWER
-    unit = "subgroups" if rows.subgroups is not None else "held-out rows"
-    left_out = f" ({(~usual).sum()} glitches and upsets left out)" * (not usual.all())
-    fitted = []
-    for chart, values, limit, share, serial in zip(charts, table.T, limits_at(shares), shares, dependent, strict=True):
-        raised = f", raised to the {SURE:.0%} point of a block bootstrap" * bool(serial)
-        chart = chart.with_limit(
-            max(limit, 1e-9) * (1 + 1e-9), share, f"Upper tail of {len(table)} {unit}{left_out}{raised}"
+    held_out = ~np.isnan(table).all(axis=1)
+    table, is_gross = np.nan_to_num(table[held_out]), _gross_outliers(rows)[held_out]
+    memoryless, upsets = np.array([not chart.memory_size for chart in charts]), np.zeros(len(table), np.bool_)
+    for values in table.T[memoryless]:
+        # The ticks of a coarse gauge leave gaps too, so a glitch must also be far out.
+        # A serial upset decays slowly, and so leaves no gap. It may also fill a whole fold, so a fifth is passed over.
+        upsets |= (glitches(values) & is_gross) | (
+            serial and values > _UPSET_RATIO * np.quantile(values, 1 - 1.25 / FOLDS)
         )
-        if rows.baseline.serial and not chart.memory_size and not memoryless.all():
-            # A run's first row has no history, so the charts without memory share all of alpha there.
-            lone = serial_upper_point(values, share * shares.sum() / shares[memoryless].sum())
-            chart = replace(chart, lone_limit=min(lone, chart.limit))
-        fitted.append(chart)
+    if serial and np.diff(upsets.astype(np.int64)).clip(0).sum() >= _HABIT * len(np.unique(rows.runs)):
+        upsets[:] = False
+    whole, table, unit = table, table[~upsets], "subgroups" if rows.subgroups is not None else "held-out rows"
+    basis = f"Upper tail of {len(table)} {unit}" + f" ({upsets.sum()} glitches and upsets left out)" * bool(
+        upsets.any()
+    )
+
+    def limited(chart: Chart, values: Floats, alpha: float) -> Chart:
+        limit = max(upper_point(values, alpha, serial or bool(chart.memory_size)), 1e-9) * (1 + 1e-9)
+        # Room for wander makes Phase I's values small, and a limit from them alone would take that room back.
+        exact = chart.with_exact_limit(phase1, alpha) if phase1.room is not None and not chart.memory_size else None
+        return exact if exact and exact.limit > limit else chart.with_limit(limit, alpha, basis)
+
+    if memoryless.all() and not serial:
+        # Charts that signal on the same rows can each have more than their share.
+        signals = table > [
+            upper_point(values, 3 * alpha) for values, alpha in zip(table.T, np.clip(alphas, 0, 0.1), strict=True)
+        ]
+        alphas = [alpha * (signals.sum() + len(charts)) / (signals.any(axis=1).sum() + len(charts)) for alpha in alphas]
+    fitted = []
+    for chart, values, with_upsets, alpha in zip(charts, table.T, whole.T, alphas, strict=True):
+        lone_limit = far_limit = None
+        if not chart.memory_size:
+            far_limit = limited(chart, with_upsets if serial else values, FAR_ALPHA).limit
+            if serial and not memoryless.all():
+                # A run's first row has no history, so the charts without memory share all of alpha there.
+                lone_limit = limited(chart, values, alpha * phase1.options.alpha / np.dot(alphas, memoryless)).limit
+        fitted.append(replace(limited(chart, values, alpha), lone_limit=lone_limit, far_limit=far_limit))
     return fitted

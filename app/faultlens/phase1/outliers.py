@@ -20,13 +20,12 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy
-from msgspec.structs import replace
 
 from faultlens.arrays import BLOCK_ROWS, Bools, Floats
 from faultlens.baseline.covariance import moments, whitening_of
 from faultlens.baseline.distributions import THREE_SIGMA_ALPHA, hotelling_limits
 from faultlens.baseline.estimate import gauge_steps
-from faultlens.baseline.rows import Rows, Sample, group_sums, make_rows
+from faultlens.baseline.rows import Rows, Sample, group_sums
 from faultlens.charts.chart import ChartOptions, PhaseOne
 from faultlens.errors import BadInputError, Notice
 from faultlens.phase1 import assumptions
@@ -247,9 +246,12 @@ def screen(points: Floats) -> Screen:
 def _screen(rows: Rows, options: ChartOptions) -> Screen | None:
     """Screen Phase I, or return None if it cannot be done. A subgroup is an outlier if one of its rows is."""
     groups = rows.subgroups
-    points = (
-        rows if groups is None else make_rows(replace(rows.baseline, group_size=0), Sample.of(groups.values))
-    ).completed()
+    baseline = rows.baseline
+    deviations = rows.deviations if groups is None else baseline.deviations(rows.single())
+    points = baseline.completed(deviations)
+    if (gaps := np.isnan(deviations[:, : baseline.free])).any():
+        # Filled values lie closer than real ones, which would then all look like outliers.
+        points = points + gaps * np.random.default_rng(0).normal(size=gaps.shape) / np.sqrt(np.diag(baseline.precision))
     if not can_screen(points):
         if options.robust:
             raise BadInputError(
@@ -279,6 +281,9 @@ def outliers_to_set_aside(
     found = None if options.robust is False else _screen(rows, options)
     if found is None or not found.outliers.any() or (~found.outliers).sum() < max(2, count * _LEAST_KEPT_SHARE):
         return nothing, []
+    present = ~np.isnan(rows.values)
+    if (present[~found.outliers].sum(axis=0) < np.minimum(present.sum(axis=0), 3)).any():
+        return nothing, []
     share = f"{found.outliers.sum()} of {count} Phase-I {'rows' if rows.subgroups is None else 'subgroups'}"
     automatic = options.limit_method == "auto"
 
@@ -295,10 +300,9 @@ def outliers_to_set_aside(
     # In a short Phase I, mild outliers that the review lists anyway are the user's to exclude.
     blinding = found.by_distance and (found.masked or found.inflation > _BLINDING)
     if (
-        automatic
-        and not options.charts
+        options.is_automatic
         and found.stand_apart
-        and (blinding or len(sample.runs) >= assumptions.FEWEST_FOR_SHAPE)
+        and (blinding or len(sample.runs) >= _FEW_ROWS or assumptions.non_normality(rows))
     ):
         others = rest()
         plain = not (assumptions.non_normality(others) or assumptions.serial_correlation(others))
@@ -308,10 +312,10 @@ def outliers_to_set_aside(
         ):
             detail = (
                 f"{share} stand apart from the rest, and would have masked faults. They were left out, and are under "
-                "phase1.outliers. If they are normal running, refit with robust=false, or fit each kind its own model."
+                "phase1.outliers. If they are normal running, refit with robust=false."
             )
             return found.outliers, [Notice("masked_outliers" if found.masked else "outliers_set_aside", detail)]
-    is_trimmed = automatic and rows.subgroups is None and count >= assumptions.FEWEST_FOR_SHAPE
+    is_trimmed = automatic and rows.subgroups is None and count >= assumptions.FEWEST_ROWS
     if (found.masked or (found.inflation > _WARNING_INFLATION and not is_trimmed)) and (
         found.stand_apart or found.outliers.mean() > _WARNING_SHARE
     ):

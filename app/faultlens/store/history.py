@@ -21,14 +21,13 @@ _BETWEEN = (
 
 
 class VerdictFilter(NamedTuple):
-    """Selects verdicts by time, sequence, status and alarm. `until` and `end` are exclusive."""
+    """Selects verdicts by time, sequence and status. `until` and `end` are exclusive."""
 
     since: int | None = None
     until: int | None = None
     start: int | None = None
     end: int | None = None
     status: int | None = None
-    alarm: int | None = None
 
 
 def append(pending: Pending, table: str, row: dict[str, Any]) -> None:
@@ -66,8 +65,8 @@ def page(
     tests = (ge, column.time), (lt, column.time), (ge, column.sequence), (lt, column.sequence)
     for (compare, field), bound in zip(tests, selection, strict=False):
         query = query if bound is None else query.where(compare(field, bound))
-    for field, wanted in ((column.status, selection.status), (column.alarm, selection.alarm)):
-        query = query if wanted is None else query.where(field == wanted)
+    if selection.status is not None:
+        query = query.where(column.status == selection.status)
     order = (column.time, column.sequence)[not by_time :]
     if after:
         place, last = sa.tuple_(*order), sa.tuple_(*(sa.literal(part, sa.BigInteger) for part in after[not by_time :]))

@@ -86,6 +86,7 @@ streams = sa.Table(
     _column("archived", sa.Boolean),
     _column("created_at", sa.BigInteger),
     _column("content", sa.LargeBinary),
+    _column("false_alarm_rate", sa.Float, nullable=True),
 )
 
 stream_versions = sa.Table(

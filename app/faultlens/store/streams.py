@@ -27,6 +27,7 @@ class StreamRow(NamedTuple):
     archived: bool
     created_at: int
     content: bytes
+    false_alarm_rate: float | None  # None for the default
     version: int | None  # the model's active one
 
 

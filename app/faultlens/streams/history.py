@@ -9,14 +9,14 @@ from faultlens.alarms.alarms import read_alarm
 from faultlens.baseline.rows import group_means
 from faultlens.errors import NotFoundError, quote
 from faultlens.model.report import Report
-from faultlens.model.verdicts.columns import STATUSES
+from faultlens.model.verdicts.columns import OUT_OF_CONTROL, STATUSES
 from faultlens.model.verdicts.flat import records_to_flat
 from faultlens.storage import Storage
 from faultlens.store import history, streams
 from faultlens.store.clock import to_stamp
 from faultlens.store.history import VerdictFilter
 from faultlens.streams.options import HistoryOptions, Stretch
-from faultlens.streams.records import Observation, StreamVerdict, observations_from
+from faultlens.streams.records import Observation, StreamVerdict, observations_from, with_all_fields
 from faultlens.streams.rows import numbers_in
 from faultlens.tables.write import CellType, Flat
 
@@ -42,9 +42,8 @@ def read_page(storage: Storage, name: str, options: HistoryOptions) -> StoredPag
         if alarm.stream != name:
             raise NotFoundError(f"Alarm {alarm.id} belongs to the stream {quote(alarm.stream)}. Ask there.")
         start, end = max(options.start or 0, alarm.first_sequence), alarm.last_sequence + 1
-        selection = selection._replace(
-            start=start, end=end if options.end is None else min(options.end, end), alarm=alarm.id
-        )
+        end = min(end if options.end is None else options.end, end if selection.status in (None, OUT_OF_CONTROL) else 0)
+        selection = selection._replace(start=start, end=end, status=OUT_OF_CONTROL)
     time, _, sequence = (options.cursor or "").partition("_")
     after = (int(time), int(sequence)) if options.cursor else None
     by_time, backwards = options.order.endswith("time"), options.order.startswith("-")
@@ -52,7 +51,7 @@ def read_page(storage: Storage, name: str, options: HistoryOptions) -> StoredPag
         stream = streams.existing(connection, name)
         rows = history.page(connection, stream.id, selection, options.limit + 1, by_time, backwards, after)
     last = rows[options.limit - 1] if len(rows) > options.limit else None
-    return StoredPage([row[2] for row in rows[: options.limit]], last and f"{last[0]}_{last[1]}")
+    return StoredPage([with_all_fields(row[2]) for row in rows[: options.limit]], last and f"{last[0]}_{last[1]}")
 
 
 def observations_in(storage: Storage, name: str, selection: VerdictFilter) -> Iterator[Observation]:

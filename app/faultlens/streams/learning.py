@@ -12,6 +12,7 @@ from faultlens.model.kept_rows import Upload
 from faultlens.model.options import FitOptions
 from faultlens.model.training.train import Recorded
 from faultlens.model.training.uploads import upload_of
+from faultlens.model.verdicts.columns import OUT_OF_CONTROL
 from faultlens.names import key
 from faultlens.storage import Storage
 from faultlens.store.history import VerdictFilter
@@ -31,12 +32,17 @@ def _uploads(storage: Storage, alarm: Alarm, cause: str) -> list[Upload]:
     """The alarm's signals from its onset on, since one just before it may have been chance."""
     start = max(alarm.first_sequence, alarm.onset.interval[0] if alarm.onset else 0)
     stored = observations_in(
-        storage, alarm.stream, VerdictFilter(start=start, end=alarm.last_sequence + 1, alarm=alarm.id)
+        storage, alarm.stream, VerdictFilter(start=start, end=alarm.last_sequence + 1, status=OUT_OF_CONTROL)
     )
     by_baseline: dict[tuple[int, str | None], list[Observation]] = {}
     # Older rows that were sent during the episode are no part of its fault.
     for signal in islice(
-        (signal for signal in stored if not signal.late or signal.moment >= alarm.opened_at), MOST_SIGNALS_AN_ALARM
+        (
+            signal
+            for signal in stored
+            if not signal.late or (signal.alarm == alarm.id and signal.moment >= alarm.opened_at)
+        ),
+        MOST_SIGNALS_AN_ALARM,
     ):
         by_baseline.setdefault((signal.version, signal.recipe), []).append(signal)
     uploads = []
@@ -62,7 +68,7 @@ def recorded_faults(storage: Storage, model: str) -> Recorded:
     recorded = {}
     for alarm in reversed(list_alarms(storage, None, "resolved", model, None, None)):
         name = f"{alarm.stream} {alarm.id} {alarm.opened_at.isoformat()}"  # unique on other services too
-        if alarm.false_alarm or alarm.cause is None:
+        if alarm.false_alarm or alarm.cause is None or alarm.kind == "sensor":
             recorded[name] = list[Upload]()
         elif uploads := _uploads(storage, alarm, alarm.cause):
             recorded[name] = [replace(upload, alarm=name) for upload in uploads]
@@ -83,8 +89,9 @@ def _inherited(storage: Storage, name: str, table: Table, given: RefitOptions) -
     }
     if stated.keys() & {"subgroup", "subgroup_size"}:
         options |= {"subgroup": None, "subgroup_size": None}
+    options |= {"conditions": report.conditions, "running": report.running}
     options["parameters"] = [setting.name for setting in report.settings if table.find(setting.name)]
-    unwanted = set(map(key, (*given.ignore, *given.parameters, given.by or "")))
+    unwanted = set(map(key, (*given.ignore, *given.parameters, *given.conditions, given.by or "")))
     variables = [
         variable for variable in report.variables if key(variable.name) not in unwanted and table.find(variable.name)
     ]

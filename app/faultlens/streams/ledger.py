@@ -14,6 +14,8 @@ from faultlens.store.streams import StreamRow
 from faultlens.streams.points import Point
 from faultlens.streams.records import Observation, Row, observations_from
 
+Gaps = dict[str, tuple[int, int]]  # for each variable that is missing now: since which verdict, and in how many
+
 
 class Progress(Struct):
     """Where a stream stands."""
@@ -29,7 +31,13 @@ class Progress(Struct):
     epoch: int = 0  # counts their changes; a run's memory from an earlier one is void
     waiting: list[Row] = []
     unfinished: list[Point | None] = []  # one for each step
-    alarm: int | None = None  # still signalling
+    alarm: int | None = None  # the process alarm that has not ended
+    sensor_alarms: list[int] = []  # and those of sensors
+    evidence: float = 0.0  # of the recent signals that have opened no alarm, in nats
+    evidence_from: int = 0  # the first of them
+    gaps: Gaps = {}
+    run_gaps: dict[str, tuple[int, Gaps]] = {}  # the same within each recent run, after that run's last verdict
+    resolved: int = 0  # counts the alarms that were resolved while they went on; each voids the cumulative sums
     settled: int = 0  # no onset lies before this verdict
     open_alarms: int = 0
     acknowledged_alarms: int = 0
@@ -45,6 +53,7 @@ class Run(Struct, gc=False):
     latest: datetime | None = None
     live: Memory | None = None
     late: Memory | None = None  # of the late rows since the last one that was on time
+    sums: Memory | None = None  # the cumulative sums, of the rows that were on time
 
 
 def _run_key(run: str | None) -> bytes:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from faultlens.charts.chart import FALSE_ALARM_RATE
 from faultlens.model.options import Explaining, FitOptions, RoleOptions, TrainOptions
 from faultlens.model.verdicts.columns import Status
 from faultlens.options import Name, Options
@@ -70,6 +71,13 @@ class StreamSettings(Options):
 
     model: Name
     description: str | None = Field(None, max_length=1000, pattern=r"^[^\x00]*$")
+    false_alarm_rate: float = Field(
+        FALSE_ALARM_RATE,
+        ge=1e-9,
+        le=1,
+        strict=True,
+        description="About the largest share of good verdicts that open an alarm. With 1, every signal opens one.",
+    )
     retention_days: float | None = Field(
         None, gt=0, le=36_500, strict=True, description="Delete rows this long after they arrived. Null keeps them all."
     )

@@ -28,7 +28,9 @@ class StreamVerdict(Verdict, gc=False):
     sequence: Annotated[int, Meta(description="The verdict's number in its stream, from 0.")]
     version: int
     late: Annotated[bool, Meta(description="It is older than rows already judged, and was judged apart from them.")]
-    alarm: Annotated[int | None, Meta(description="The alarm that this signal belongs to.")]
+    alarm: Annotated[
+        int | None, Meta(description="For a signal, the alarm that it opened or joined; null if it did neither.")
+    ]
 
 
 class Observation(StreamVerdict, gc=False):
@@ -54,5 +56,21 @@ class Written(Struct, gc=False):
 _decode = json.Decoder(Observation).decode
 
 
+def with_all_fields(content: bytes) -> bytes:
+    """Give a verdict that was stored under database revision 0002 its `reason` and `mode`.
+
+    This is done on reading, since a migration would rewrite all of a plant's history while the service waits.
+    """
+    end = content.index(b',"sequence":')  # a quotation mark within a string is escaped, so this is the field
+    if content.rfind(b',"mode":', 0, end) >= 0:
+        return content
+    verdict, reason = json.decode(content), None
+    if verdict["status"] == "not_scored":
+        summary = verdict["summary"]
+        reason = "incomplete" if summary.startswith("Not scored: the subgroup is incomplete") else "missing"
+        reason = "unseen_recipe" if summary.endswith((" is empty.", " has no baseline.")) else reason
+    return b'%b,"reason":%b,"mode":null%b' % (content[:end], json.encode(reason), content[end:])
+
+
 def observations_from(contents: Iterable[bytes]) -> list[Observation]:
-    return list(map(_decode, contents))
+    return list(map(_decode, map(with_all_fields, contents)))

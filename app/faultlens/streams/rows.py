@@ -12,8 +12,8 @@ from faultlens.errors import TooLargeError
 from faultlens.model.binding import role_columns
 from faultlens.model.model import Model
 from faultlens.model.options import RoleOptions
+from faultlens.model.partition import Partition
 from faultlens.model.recipes import UNSEEN, recipe_codes
-from faultlens.model.report import Variable
 from faultlens.names import key
 from faultlens.streams.records import Cells, Row
 from faultlens.tables.cells import as_text
@@ -37,14 +37,22 @@ class Posted(NamedTuple):
     measurements: ArrayTable  # to score
 
 
-def _variables(model: Model, recipes: Texts | None) -> tuple[tuple[str, ...], tuple[str, ...]]:
+Inputs = tuple[tuple[str, ...], tuple[str, ...]]  # the columns of numbers, and those of text
+
+
+def _joined(inputs: Sequence[Inputs]) -> Inputs:
+    numbers, texts = (tuple(dict.fromkeys(chain.from_iterable(names))) for names in zip(*inputs, strict=True))
+    return numbers, texts
+
+
+def _variables(model: Model, recipes: Texts | None) -> Inputs:
     """The numbers and the categories that rows of these recipes must have."""
-    codes = sorted(set(recipe_codes(model.by, recipes or ()).tolist()) - {UNSEEN}) if model.by else [0]
+    if model.by is None:
+        return model.partitions[0].binding.inputs
+    codes = sorted(set(recipe_codes(model.by, recipes or ()).tolist()) - {UNSEEN})
     bindings = [model.partitions[code].binding for code in codes]
-    numbers = dict.fromkeys(chain.from_iterable(binding.numbers for binding in bindings))
-    return tuple(numbers), tuple(
-        dict.fromkeys(category.name for binding in bindings for category in binding.categories)
-    )
+    context = model.partitions[0].binding.context
+    return _joined([*(binding.inputs for binding in bindings), (context.numbers, tuple(context.states))])
 
 
 def read_rows(model: Model, table: Table, asked: RoleOptions) -> Posted:
@@ -99,10 +107,10 @@ def numbers_in(rows: Sequence[Cells], name: str) -> list[float | None]:
     return cells if set(map(type, cells)) == {float} else list(map(_number, cells))
 
 
-def measurements_in(rows: Sequence[Cells], variables: Sequence[Variable]) -> ArrayTable:
-    """Stored rows as a table of a model's variables. It is never refused."""
-    numbers = tuple(variable.name for variable in variables if variable.kind == "numeric")
-    texts = {variable.name: _column(rows, variable.name) for variable in variables if variable.kind != "numeric"}
+def measurements_in(rows: Sequence[Cells], partitions: Sequence[Partition]) -> ArrayTable:
+    """Stored rows as a table of the columns that the partitions read. It is never refused."""
+    numbers, names = _joined([partition.binding.inputs for partition in partitions])
+    texts = {name: _column(rows, name) for name in names}
     return ArrayTable(numbers, np.array([numbers_in(rows, name) for name in numbers], np.float64).T, texts)
 
 

@@ -1,15 +1,17 @@
 """Scoring a stream's new rows, with the memory that its runs have so far."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from operator import attrgetter
 
 import numpy as np
 from msgspec.structs import astuple
 
+from faultlens.alarms.signs import Sign, signs_of
+from faultlens.charts.chart import FALSE_ALARM_RATE
 from faultlens.model.binding import RoleCells, time_order
 from faultlens.model.model import Model
-from faultlens.model.scoring import RunState, State, bind, score
+from faultlens.model.scoring import Part, RunState, State, bind, recall, remember, score
 from faultlens.model.verdicts.columns import Verdicts
 from faultlens.model.verdicts.nested import Verdict, to_verdicts
 from faultlens.streams.ledger import Ledger, Memory, Run
@@ -43,37 +45,66 @@ def _with_members(part: Verdicts, rows: Sequence[Row], top: int) -> Iterator[tup
     return zip(verdicts, ([rows[row] for row in members.tolist()] for members in subgroups), strict=True)
 
 
+def _state(lanes: Iterable[tuple[str, Memory | None]], epoch: int) -> State:
+    return {
+        lane: RunState(np.frombuffer(memory.numbers, "<f8"), memory.recipe)
+        for lane, memory in lanes
+        if memory and memory.epoch == epoch
+    }
+
+
+def _stored(state: RunState | None, epoch: int) -> Memory | None:
+    return state and Memory(epoch, state.recipe, state.memory.astype("<f8").tobytes())
+
+
+def _signs(
+    ledger: Ledger, parts: list[Part], scored: list[Verdicts], rows: list[Row], runs: dict[str | None, Run]
+) -> list[Sign]:
+    """What each verdict tells the alarms, part after part. The cumulative sums of the `runs` are brought up to date."""
+    progress, rate = ledger.progress, ledger.stream.false_alarm_rate or FALSE_ALARM_RATE
+    epoch, firsts = progress.epoch + progress.resolved, [part.bound.table_rows() for part in parts]
+    before = _state(((_lane(name), run.sums) for name, run in runs.items()), epoch)
+    after, signs, in_order = dict(before), [], np.sort(np.concatenate(firsts))
+    for part, verdicts, places in zip(parts, scored, firsts, strict=True):
+        cusum = part.partition.cusum
+        memory = recall(part, before, cusum.memory_size if cusum else 0)
+        on_time = np.array([not rows[place].late for place in places.tolist()])
+        sequences = progress.verdicts + in_order.searchsorted(places)
+        signs += signs_of(part.partition, verdicts, on_time, sequences, rate, memory)
+        remember(part, memory, after)
+    for name, run in runs.items():
+        run.sums = _stored(after.get(_lane(name)), epoch)
+    return signs
+
+
 def _score(
-    model: Model, table: Table, rows: list[Row], runs: dict[str | None, Run], epoch: int, options: WriteOptions
-) -> list[tuple[Verdict, list[Row]]]:
+    ledger: Ledger, model: Model, table: Table, rows: list[Row], runs: dict[str | None, Run], options: WriteOptions
+) -> list[tuple[tuple[Verdict, list[Row]], Sign]]:
     """`table` holds the measurements of the `rows`, in their order. The memory of the `runs` is brought up to date."""
-    named = model.report.subgroups and (model.report.roles.subgroup or rows[-1].subgroup)
+    named, epoch = model.report.subgroups and (model.report.roles.subgroup or rows[-1].subgroup), ledger.progress.epoch
     cells = RoleCells(
         runs=[_lane(row.run, row.late) for row in rows],
         subgroups=[row.subgroup or "?" for row in rows] if named else None,
         recipes=[row.recipe for row in rows] if model.by else None,
     )
-    state: State = {
-        _lane(name, late): RunState(np.frombuffer(memory.numbers, "<f8"), memory.recipe)
-        for name, run in runs.items()
-        for late, memory in ((False, run.live), (True, run.late))
-        if memory and memory.epoch == epoch
-    }
-    parts, after = score(bind(model, table, cells), state, options.explain == "all")
+    lanes = (
+        (_lane(name, late), run.late if late else run.live) for name, run in runs.items() for late in (False, True)
+    )
+    parts = bind(model, table, cells)
+    scored, after = score(parts, _state(lanes, epoch), options.explain == "all")
     on_time = {row.run for row in rows if not row.late}
     for name, run in runs.items():
-        lanes = after.get(_lane(name)), None if name in on_time else after.get(_lane(name, late=True))
-        run.live, run.late = (
-            lane and Memory(epoch, lane.recipe, lane.memory.astype("<f8").tobytes()) for lane in lanes
-        )
+        run.live = _stored(after.get(_lane(name)), epoch)
+        run.late = None if name in on_time else _stored(after.get(_lane(name, late=True)), epoch)
     top = max(options.top, FEWEST_CONTRIBUTIONS)
-    return sorted((pair for part in parts for pair in _with_members(part, rows, top)), key=lambda pair: pair[0].row)
+    pairs = (pair for verdicts in scored for pair in _with_members(verdicts, rows, top))
+    return sorted(zip(pairs, _signs(ledger, parts, scored, rows, runs), strict=True), key=lambda entry: entry[0][0].row)
 
 
 def score_rows(
     ledger: Ledger, model: Model, version: int, rows: list[Row], posted: ArrayTable | None, options: WriteOptions
-) -> list[tuple[Observation, list[Row]]]:
-    """Return the verdicts that these rows complete, each with its rows. They are numbered, but not yet stored.
+) -> list[tuple[Observation, list[Row], Sign]]:
+    """Return the verdicts that these rows complete, with their rows and signs. They are numbered, but not stored.
 
     `posted` holds the measurements of the request that the rows came in.
     """
@@ -81,7 +112,7 @@ def score_rows(
     if not (rows or options.close):
         return []
     waited, everyone = bool(progress.waiting), progress.waiting + rows
-    has_memory = any(partition.memory_size for partition in model.partitions)
+    has_memory = any(partition.memory_size or partition.cusum for partition in model.partitions)
     runs = ledger.runs(row.run for row in everyone) if has_memory or any(row.time for row in everyone) else {}
     for number, row in enumerate(rows, progress.rows):
         latest = runs[row.run].latest if row.time else None
@@ -101,17 +132,17 @@ def score_rows(
         ledger.add("stream_versions", sequence=progress.verdicts, model=name, version=version)
 
     if posted is None or waited:  # rows from earlier writes exist only as they were stored
-        table = measurements_in([row.cells for row in ready], model.report.variables)
+        table = measurements_in([row.cells for row in ready], model.partitions)
     else:
         table = posted if posted.height == 1 else posted.take([row.place for row in ready])
     observations = []
-    for sequence, (verdict, members) in enumerate(
-        _score(model, table, ready, runs, progress.epoch, options), progress.verdicts
+    for sequence, ((verdict, members), sign) in enumerate(
+        _score(ledger, model, table, ready, runs, options), progress.verdicts
     ):
         first, cells = members[0], list(map(attrgetter("cells"), members))
         verdict.row, verdict.id, verdict.time = first.number, first.id, first.time
         in_stream = sequence, version, first.late, None, name, ledger.now, first.run, cells
-        observations.append((Observation(*astuple(verdict) + in_stream), members))
+        observations.append((Observation(*astuple(verdict) + in_stream), members, sign))
     progress.verdicts += len(observations)
     progress.status, progress.summary = observations[-1][0].status, observations[-1][0].summary
     return observations

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, json
 
+from faultlens.charts.chart import FALSE_ALARM_RATE
 from faultlens.errors import ForbiddenError
 from faultlens.model.verdicts.columns import Status
 from faultlens.storage import Storage
@@ -23,6 +24,7 @@ class Stream(Struct):
     version: Annotated[int | None, Meta(description="The model's active version, which the next write will use.")]
     description: str | None
     retention_days: float | None
+    false_alarm_rate: float
     archived: bool
     created_at: datetime
     rows: Annotated[int, Meta(description="All that it has ever stored, as with `verdicts`.")]
@@ -31,7 +33,7 @@ class Stream(Struct):
     last_seen: Annotated[datetime | None, Meta(description="When a new row last arrived.")]
     status: Annotated[Status | None, Meta(description="Of the last verdict, as is `summary`.")]
     summary: str | None
-    alarm: Annotated[int | None, Meta(description="The alarm whose signals have not stopped.")]
+    alarm: Annotated[int | None, Meta(description="An alarm that has not ended, of the process if there is one.")]
     open_alarms: int
     acknowledged_alarms: int
 
@@ -44,6 +46,7 @@ def _described(row: StreamRow) -> Stream:
         row.version,
         row.description,
         row.retention_days,
+        row.false_alarm_rate or FALSE_ALARM_RATE,
         row.archived,
         from_stamp(row.created_at),
         progress.rows,
@@ -52,7 +55,7 @@ def _described(row: StreamRow) -> Stream:
         progress.last_seen,
         progress.status,
         progress.summary,
-        progress.alarm,
+        progress.alarm or max(progress.sensor_alarms, default=None),
         progress.open_alarms,
         progress.acknowledged_alarms,
     )

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from msgspec import json
 from msgspec.structs import astuple
 
-from faultlens.alarms.episodes import Episodes
+from faultlens.alarms.process import ProcessAlarms
+from faultlens.alarms.sensors import SensorAlarms
 from faultlens.errors import ConflictError, FaultlensError, quote
 from faultlens.model.verdicts.columns import NOT_SCORED, STATUSES, Status
 from faultlens.storage import Storage
@@ -48,7 +49,7 @@ class _StreamWriter:
             raise ConflictError(f"The stream's model {quote(stream.model)} has no active version. Promote one.")
         self._version, self._model = stream.version, storage.cache.load(stream.model, stream.version)
         self._ledger = Ledger(pending, stream)
-        self._episodes = Episodes(self._ledger, storage.cache)
+        self._process, self._sensors = ProcessAlarms(self._ledger, storage.cache), SensorAlarms(self._ledger)
 
     def write(self, write: Write) -> Outcome | FaultlensError:
         ledger, (_, table, options, key) = self._ledger, write
@@ -77,8 +78,9 @@ class _StreamWriter:
         ledger, progress = self._ledger, self._ledger.progress
         first_row, start = progress.rows, progress.verdicts
         observations = {}
-        for observation, members in score_rows(ledger, self._model, self._version, rows, posted, options):
-            self._episodes.observe(observation)
+        for observation, members, sign in score_rows(ledger, self._model, self._version, rows, posted, options):
+            self._process.observe(observation, sign)
+            self._sensors.observe(observation, sign)
             ledger.add_observation(observation)
             for point in carry(progress.unfinished, point_of(observation)):
                 ledger.add("points", step=point.count, sequence=point.sequence, content=json.encode(point))
@@ -125,7 +127,8 @@ class _StreamWriter:
         return Written(model, answer.version, status, verdicts)
 
     def save(self) -> None:
-        self._episodes.save()
+        self._process.save()
+        self._sensors.save()
         self._ledger.save()
 
 

@@ -12,6 +12,11 @@ function add(series, name, point) {
 
 export const describeVerdict = ({ x, time }) => `#${count(x)}${time ? ` · ${dateTime(time)}` : ""}`;
 
+const GUARDS = ["frozen", "wander"];
+
+/** A guard that every model carries is drawn only where it has something to say. */
+const withoutQuietGuards = (series) => new Map([...series].filter(([name, points]) => !GUARDS.includes(name) || points.some((point) => point.signal)));
+
 /** From a stream's `series`. */
 export function streamView({ start, end, step, points, versions, alarms }) {
   const series = new Map();
@@ -22,7 +27,7 @@ export function streamView({ start, end, step, points, versions, alarms }) {
   }
   const oneModel = new Set(versions.map(({ model }) => model)).size === 1;
   return {
-    series,
+    series: withoutQuietGuards(series),
     alarms,
     range: [start, Math.max(end - 1, start)],
     gaps: points.filter((point) => point.not_scored).map((point) => point.sequence),
@@ -50,7 +55,7 @@ export function verdictView(verdicts, [first, last]) {
     }
     for (const [name, point] of worst) add(series, name, point);
   }
-  return { series, gaps, range: [first, last] };
+  return { series: withoutQuietGuards(series), gaps, range: [first, last] };
 }
 
 /** A range of whole numbers near [from, to] that lies among `total` and is not too narrow to read. */

@@ -9,7 +9,7 @@ export function sparkline({ points, start, end }) {
   const ratios = points
     .map(({ sequence, signals, charts }) => {
       // A common category sits just under its limit, which would look like a near miss.
-      const telling = Object.entries(charts).filter(([name, chart]) => chart.limit > 0 && (name !== "levels" || chart.signals));
+      const telling = Object.entries(charts).filter(([name, chart]) => chart.limit > 0 && (!["levels", "frozen", "wander"].includes(name) || chart.signals));
       const shares = telling.map(([, { value, limit }]) => value / limit);
       // The root keeps the limit in sight under a tall peak.
       return { sequence, signals, height: shares.length ? Math.sqrt(Math.min(Math.max(0, ...shares), 16)) : null };

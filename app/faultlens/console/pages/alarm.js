@@ -29,10 +29,10 @@ const summary = ({ onset, peak, signals, first_sequence: first, last_sequence: l
   figures(
     ["Opened", dateTime(opened), ended ? `ended ${dateTime(ended)}` : "still signalling"],
     onset
-      ? [`Onset (change of ${onset.kind})`, `#${count(onset.index)}`, interval(onset)]
+      ? [onset.kind === "sensor" ? "Sensor failed at" : `Onset (change of ${onset.kind})`, `#${count(onset.index)}`, interval(onset)]
       : ["Onset", "–", "no lasting change found"],
     ["Signals", count(signals), `#${count(first)} to #${count(last)}`],
-    [`Peak ${chartName(peak.chart)}`, number(peak.value), `limit ${number(peak.limit)}`],
+    peak ? [`Peak ${chartName(peak.chart)}`, number(peak.value), `limit ${number(peak.limit)}`] : ["Peak", "–", "no single verdict signalled"],
   );
 
 function record(alarm) {
@@ -54,7 +54,7 @@ function record(alarm) {
 /** The peak's chart, and the one that signalled most besides. */
 function telling({ series, ...view }, alarm) {
   const { peak } = alarm;
-  const signals = ([name, points]) => (name === peak.chart ? Infinity : points.filter((point) => point.signal).length);
+  const signals = ([name, points]) => (name === (peak?.chart ?? [...series.keys()][0]) ? Infinity : points.filter((point) => point.signal).length);
   const ranked = [...series].sort((a, b) => signals(b) - signals(a)).filter(signals);
   return { ...view, alarms: [{ ...alarm, state: null }], series: new Map(ranked.slice(0, MOST_CHARTS)), height: ranked.length > 1 ? 180 : 240 };
 }

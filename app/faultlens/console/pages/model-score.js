@@ -27,10 +27,16 @@ function variableField(variable) {
 
 function typedRow({ model, recipe, baseline }, route, result) {
   if (baseline.subgroups) return h("p.muted", "This model judges subgroups, so it needs a file with all of their rows.");
-  const entries = baseline.variables.map(variableField);
+  const asked = new Set(baseline.variables.map(({ name }) => name));
+  const rules = (model.running ?? []).map((rule) => rule.match(/^(.*?)([<>]=?|=)(.*)$/));
+  const context = [
+    ...(model.conditions ?? []).map((name) => ({ name, kind: "numeric" })),
+    ...rules.map(([, name, sign, value]) => (sign === "=" ? { name, kind: "categorical", levels: [value] } : { name, kind: "numeric" })),
+  ].filter(({ name }) => !asked.has(name) && asked.add(name));
+  const entries = [...baseline.variables, ...context].map(variableField);
   function fillMeans() {
     for (const { variable: { kind, levels, mean, sd, drifting }, control } of entries) {
-      if (control.value || drifting) continue;
+      if (control.value || drifting || (kind === "numeric" && mean == null)) continue;
       control.value = kind === "numeric" ? (sd ? +mean.toFixed(Math.min(Math.max(2 - Math.floor(Math.log10(sd)), 0), 20)) : mean) : levels[0];
     }
   }

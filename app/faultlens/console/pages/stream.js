@@ -67,7 +67,7 @@ export async function streamPage({ signal, query }, name) {
   function shownPoint() {
     if (picked != null) return [picked, null];
     const waiting = episodes.find(({ state, peak }) => state !== "resolved" && peak.sequence >= series.start && peak.sequence < series.end);
-    return waiting ? [waiting.peak.sequence, `Peak of alarm ${waiting.id}`] : [stream.verdicts - 1, "Latest"];
+    return waiting ? [waiting.peak?.sequence ?? waiting.opened_sequence, `${waiting.peak ? "Peak" : "Opening"} of alarm ${waiting.id}`] : [stream.verdicts - 1, "Latest"];
   }
 
   async function draw() {
@@ -130,7 +130,7 @@ export async function streamPage({ signal, query }, name) {
     refresh,
     none: () => empty("No alarms"),
     onShow(alarm) {
-      change(() => ([fixed, picked] = [aroundAlarm(alarm, stream.verdicts), alarm.peak.sequence]));
+      change(() => ([fixed, picked] = [aroundAlarm(alarm, stream.verdicts), alarm.peak?.sequence ?? alarm.opened_sequence]));
       live.scrollIntoView();
     },
   });

@@ -20,7 +20,8 @@ export const choices = ({ choices = [] }) => choices.length > 0 && h("ul.prose",
 
 export const falseAlarms = (alpha) => `${percent(alpha, 4)}, or 1 good verdict in ${count(Math.round(1 / alpha))}`;
 
-function remark({ kind, levels, drifting, sd }) {
+function remark({ kind, levels, drifting, sd, dead_codes: codes = [] }) {
+  if (codes.length) return `Read as missing: ${codes.join(", ")}`;
   if (kind === "categorical") return `Category: ${levels.slice(0, 6).join(", ")}${levels.length > 6 ? ` and ${levels.length - 6} more` : ""}`;
   return drifting ? "Drifts: figures are of its change" : sd == null ? "Constant or dependent" : "";
 }
@@ -32,6 +33,7 @@ export const variables = ({ variables }) =>
       ["Variable", ({ name }) => name, "name"],
       ["Mean", ({ mean, sd }) => measured(mean, sd), "number"],
       ["Standard deviation", ({ sd }) => number(sd, 3), "number"],
+      variables.some(({ smallest_shift: shift }) => shift) && ["Smallest shift noticed", ({ smallest_shift: shift }) => number(shift, 2), "number"],
       variables.some(remark) && ["Remark", remark, "muted"],
     ],
     variables,

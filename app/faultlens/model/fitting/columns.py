@@ -10,6 +10,7 @@ from faultlens.arrays import Bools, Floats
 from faultlens.charts.registry import CHARTS
 from faultlens.errors import BadInputError, quote, quote_all
 from faultlens.model.categories import level_key
+from faultlens.model.context import Context
 from faultlens.model.options import FitOptions
 from faultlens.model.report import Ignored, Roles
 from faultlens.names import key
@@ -51,8 +52,11 @@ def numeric_columns(table: Table, names: list[str]) -> dict[str, Floats]:
     return columns
 
 
-def _stated_reasons(table: Table, options: FitOptions, roles: Roles, settings: list[str]) -> dict[str, str]:
+def _stated_reasons(
+    table: Table, options: FitOptions, roles: Roles, settings: list[str], context: Context
+) -> dict[str, str]:
     reasons = dict.fromkeys(spelled(table, options.ignore), UNWANTED[0]) | dict.fromkeys(settings, "machine setting")
+    reasons |= dict.fromkeys(context.conditions, "a condition") | dict.fromkeys(context.states, "the running state")
     reasons |= {name: f"the {role} column" for role in ROLE_COLUMNS if (name := getattr(roles, role))}
     for option in ("variables", "categorical"):
         for name in spelled(table, getattr(options, option)):
@@ -69,11 +73,11 @@ def _why_no_categories(options: FitOptions) -> str | None:
     return f"a category, which {' and '.join(options.chart)} cannot read"
 
 
-def choose_columns(table: Table, options: FitOptions, settings: list[str], kept: Bools) -> Columns:
+def choose_columns(table: Table, options: FitOptions, settings: list[str], context: Context, kept: Bools) -> Columns:
     named = (getattr(options, role) for role in ROLE_COLUMNS)
     id_, time, run, subgroup, by = (name and spelled(table, (name,))[0] for name in named)
     roles = Roles(id_, time, run, subgroup, options.subgroup_size, by)
-    reasons = _stated_reasons(table, options, roles, settings)
+    reasons = _stated_reasons(table, options, roles, settings, context)
     categorical = spelled(table, options.categorical)
     asked = {*spelled(table, options.variables), *categorical}
     if not options.variables and (long := long_columns(table)) and long.tag not in (*reasons, *asked):

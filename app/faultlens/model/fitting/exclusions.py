@@ -1,16 +1,19 @@
 """Which Phase-I rows and subgroups a fit keeps."""
 
 import numpy as np
+from msgspec.structs import replace
 
-from faultlens.arrays import Bools, Floats, Ints
+from faultlens.arrays import Bools, Floats, Ints, side_by_side
 from faultlens.baseline.rows import Sample, group_sums
 from faultlens.diagnosis.labels import label_key
 from faultlens.errors import BadInputError, Notice, quote, quote_all
 from faultlens.model.binding import Binding, BoundRows
+from faultlens.model.context import Context
 from faultlens.model.fitting.columns import Columns
 from faultlens.model.machine_settings import departures
 from faultlens.model.options import FitOptions
-from faultlens.model.report import Setting
+from faultlens.model.report import Roles, Setting
+from faultlens.phase1 import dead_sensors
 from faultlens.tables.table import Table
 
 
@@ -48,14 +51,49 @@ def check_one_period(table: Table, kept: Bools) -> None:
         )
 
 
+def drop_idle_rows(table: Table, kept: Bools, context: Context) -> list[Notice]:
+    if not context.rules:
+        return []
+    states = Binding((), (), Roles(None, None, None, None, None), None, replace(context, conditions=())).read_context(
+        table
+    )
+    assert states is not None
+    notices = _leave_out(kept, (states != 1).any(axis=1), table, "idle_rows", "the machine was not running")
+    if not kept.any():
+        raise BadInputError(f"No row meets running={' and '.join(context.rules)}. Check the rule against the rows.")
+    return notices
+
+
+def read_dead_codes(numbers: dict[str, Floats], kept: Bools) -> tuple[dict[str, tuple[float, ...]], list[Notice]]:
+    """Find the codes of dead sensors in the `kept` rows, and replace them with NaN in `numbers`."""
+    rows = np.flatnonzero(kept)
+    rows = rows[:: 1 + len(rows) // dead_sensors.MOST_ROWS]
+    listed = dead_sensors.dead_sensor_codes(side_by_side([values[rows] for values in numbers.values()]))
+    found = {name: codes for name, codes in zip(numbers, listed, strict=True) if codes}
+    for name, codes in found.items():
+        numbers[name] = dead_sensors.without_codes(numbers[name][:, None], [codes])[:, 0]
+    sent = "; ".join(
+        f"{quote(name)} sends {' or '.join(map('{:.10g}'.format, codes))}" for name, codes in found.items()
+    )
+    detail = f"These values repeat far from all others, and are read as a dead sensor's, so as missing: {sent}."
+    return found, [Notice("dead_sensor_codes", detail)] * bool(found)
+
+
 def drop_unfit_rows(
-    table: Table, kept: Bools, columns: Columns, settings: tuple[Setting, ...], logged: dict[str, Floats]
+    table: Table,
+    kept: Bools,
+    columns: Columns,
+    settings: tuple[Setting, ...],
+    logged: dict[str, Floats],
+    conditions: list[Floats],
 ) -> list[Notice]:
     notices = []
     if settings := tuple(setting for setting in settings if setting.name in logged):
         signs = departures(np.column_stack([logged[setting.name] for setting in settings]), settings)
         off_nominal = np.nansum(np.abs(signs), axis=1) > 0
         notices += _leave_out(kept, off_nominal, table, "off_nominal_rows", "a setting is not nominal")
+    if conditions:
+        notices += _leave_out(kept, np.isnan(np.sum(conditions, axis=0)), table, "empty_rows", "a condition is missing")
     gaps = np.asarray(sum(np.isnan(values).astype(np.int16) for values in columns.numbers.values()))
     return notices + _leave_out(kept, 2 * gaps > len(columns.numbers), table, "empty_rows", "most values are missing")
 
@@ -83,6 +121,6 @@ def whole_subgroups(
 
 def without_empty_rows(sample: Sample) -> Sample:
     assert sample.sizes is not None
-    present = ~np.isnan(sample.values).all(axis=1)
+    present = np.asarray(~np.isnan(sample.values).all(axis=1))
     sizes = group_sums(np.asarray(present, np.float64), sample.sizes).astype(np.int64)
-    return Sample(sample.values[present], sample.levels[present], sample.runs[present], sizes)
+    return sample.take_rows(present)._replace(sizes=sizes)

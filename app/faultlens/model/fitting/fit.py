@@ -12,7 +12,7 @@ from faultlens.model.binding import AS_FITTED, read_roles
 from faultlens.model.categories import Category, level_key
 from faultlens.model.fitting.columns import SPARSE, Columns, numeric_columns, spelled
 from faultlens.model.fitting.exclusions import excluded_rows
-from faultlens.model.fitting.partition import Fitted, fit_partition, lone_time_column, survey_columns
+from faultlens.model.fitting.partition import Fitted, Surveyed, fit_partition, lone_time_column, survey_columns
 from faultlens.model.kept_rows import LabelledRows, RowsInMemory
 from faultlens.model.model import Model
 from faultlens.model.options import FitOptions, from_keywords
@@ -73,10 +73,10 @@ def _measured(table: Table, columns: Columns, rows: PickedRows, kept: Bools) -> 
             yield name
 
 
-def _fit_recipe(table: Table, rows: PickedRows, columns: Columns, kept: Bools, options: FitOptions) -> Fitted:
+def _fit_recipe(table: Table, rows: PickedRows, survey: Surveyed, options: FitOptions) -> Fitted:
     """Its outliers and trace number the rows as the whole table does."""
-    kept = kept[rows.rows]
-    variables = tuple(_measured(table, columns, rows, kept))
+    columns, kept = survey.columns, survey.kept[rows.rows]
+    variables = tuple(_measured(table, columns, rows, survey.running[rows.rows]))
     if not variables:
         raise BadInputError("Most of its values are missing.")
     names: Sequence[object] = rows.texts(options.id) if options.id else range(rows.height)
@@ -97,7 +97,8 @@ def _fit_recipe(table: Table, rows: PickedRows, columns: Columns, kept: Bools, o
 
 def _fit_recipes(table: Table, options: FitOptions, by: str) -> tuple[Category, list[Fitted], Report]:
     """The recipes that could be fitted, their fits, and a report of what belongs to none of them."""
-    column, (columns, kept, *_) = _recipe_column(table, spelled(table, (by,))[0]), survey_columns(table, options)
+    column, survey = _recipe_column(table, spelled(table, (by,))[0]), survey_columns(table, options)
+    columns = survey.columns
     roles, picker = replace(columns.roles, time=lone_time_column(table, columns)), Picker(table)
     order = options.date_order or (date_order_of(table.texts(roles.time)) if roles.time else None)
     ordering = Roles(None, roles.time, roles.run, None, None, column.name)
@@ -111,7 +112,7 @@ def _fit_recipes(table: Table, options: FitOptions, by: str) -> tuple[Category, 
         progress.info("Fitting the recipe %s", quote(recipe := column.levels[code]))
         try:
             stretches = {run: split.cells.take(rows).runs or ()}
-            fits[recipe] = _fit_recipe(table, picker.pick(rows, stretches), columns, kept, common)
+            fits[recipe] = _fit_recipe(table, picker.pick(rows, stretches), survey, common)
         except BadInputError as error:
             detail = f"The recipe {quote(recipe)} has no baseline, so its rows will not be scored. {error}"
             notices.append(Notice("recipe_left_out", detail))

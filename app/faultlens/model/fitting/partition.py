@@ -5,21 +5,25 @@ from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from faultlens.arrays import Bools, Floats, side_by_side
-from faultlens.baseline.baseline import Baseline
 from faultlens.baseline.rows import group_means
 from faultlens.charts.chart import ChartOptions
+from faultlens.charts.frozen import longest_gaps
 from faultlens.charts.registry import CHARTS
-from faultlens.errors import BadInputError
+from faultlens.errors import BadInputError, Notice
 from faultlens.model.binding import Binding, BoundRows
 from faultlens.model.categories import Category
+from faultlens.model.context import Context
 from faultlens.model.fitting.columns import ROLE_COLUMNS, UNWANTED, Columns, choose_columns, numeric_columns, spelled
+from faultlens.model.fitting.description import describe_modes, describe_variables
 from faultlens.model.fitting.exclusions import (
     check_one_period,
+    drop_idle_rows,
     drop_unfit_rows,
     excluded_rows,
+    read_dead_codes,
     whole_subgroups,
     without_empty_rows,
 )
@@ -27,7 +31,7 @@ from faultlens.model.kept_rows import NamedRows, PhaseOneRows
 from faultlens.model.machine_settings import resolve_settings
 from faultlens.model.options import FitOptions
 from faultlens.model.partition import Partition
-from faultlens.model.report import ChartLimit, Ignored, Report, Setting, Variable
+from faultlens.model.report import ChartLimit, Ignored, Report, Setting
 from faultlens.names import key
 from faultlens.phase1.design import design
 from faultlens.phase1.review import Trace, fit_notices, review_rows
@@ -83,6 +87,9 @@ class Fitted(NamedTuple):
 class Surveyed(NamedTuple):
     columns: Columns
     kept: Bools  # the rows that `exclude` leaves
+    running: Bools  # those of them that are not idle
+    context: Context
+    notices: list[Notice]
     settings: tuple[Setting, ...]
     logged: dict[str, Floats]  # the settings' columns
 
@@ -94,11 +101,15 @@ def _settings(table: Table, options: FitOptions, kept: Bools) -> tuple[tuple[Set
     return resolve_settings(options, (), {name: values[kept] for name, values in columns.items()}), columns
 
 
-def _rows_to_keep(table: Table, columns: Columns, logged: dict[str, Floats], options: FitOptions) -> PhaseOneRows:
+def _rows_to_keep(
+    table: Table, columns: Columns, logged: dict[str, Floats], context: Context, options: FitOptions
+) -> PhaseOneRows:
     # A later `train` may name an unwanted column as a setting, and needs its Phase-I value.
     unwanted = numeric_columns(table, [column.name for column in columns.ignored if column.reason in UNWANTED])
     texts = {name: table.texts(name) for role in ROLE_COLUMNS if (name := getattr(columns.roles, role))}
-    numbers, texts = columns.numbers | logged | unwanted, texts | columns.categories
+    numbers = {name: table.numbers((name,))[:, 0] for name in context.numbers if name not in columns.numbers}
+    numbers = columns.numbers | logged | unwanted | numbers
+    texts |= columns.categories | {name: table.texts(name) for name in context.states}
     most = max(
         KEPT_CELLS // (len(numbers) + len(texts)),
         _FEWEST_KEPT_SUBGROUPS * (options.subgroup_size or 0),
@@ -144,36 +155,39 @@ def _steady_within_subgroups(bound: BoundRows, binding: Binding) -> list[str]:
     return list(compress(binding.numbers, steady.tolist()))
 
 
-def _describe(names: tuple[str, ...], binding: Binding, baseline: Baseline) -> tuple[Variable, ...]:
-    described = {
-        name: Variable(name, "categorical", None, None, False, levels)
-        for name, levels in map(astuple, binding.categories)
-    }
-    for at, name in enumerate(binding.numbers):
-        sd = float(baseline.scale[at]) if at < baseline.free else None
-        described[name] = Variable(name, "numeric", float(baseline.mean[at]), sd, at in baseline.drifting, None)
-    return tuple(described[name] for name in names)
-
-
 def survey_columns(table: Table, options: FitOptions) -> Surveyed:
     kept = np.ones(table.height, np.bool_)
     kept[list(excluded_rows(table, options))] = False
     if not kept.any():
         raise BadInputError("`exclude` leaves no rows. Exclude fewer.")
-    if table.find("label") and not options.variables and "label" not in map(key, options.ignore):
-        check_one_period(table, kept)
-    settings, logged = _settings(table, options, kept)
-    return Surveyed(choose_columns(table, options, list(logged), kept), kept, settings, logged)
+    context, running = Context.of(table, options.conditions, options.running), kept.copy()
+    notices = drop_idle_rows(table, running, context)
+    if table.find("label") and not options.variables and "label" not in map(key, (*options.ignore, *context.states)):
+        check_one_period(table, running)
+    settings, logged = _settings(table, options, running)
+    columns = choose_columns(table, options, list(logged), context, running)
+    return Surveyed(columns, kept, running, context, notices, settings, logged)
 
 
 def fit_partition(table: Table, options: FitOptions) -> Fitted:
-    chart_options, (columns, kept, settings, logged) = _chart_options(options), survey_columns(table, options)
-    excluded = tuple(np.flatnonzero(~kept).tolist())
-    notices = [*table.source.notices, *drop_unfit_rows(table, kept, columns, settings, logged)]
+    chart_options = _chart_options(options)
+    columns, wanted, kept, context, idle, settings, logged = survey_columns(table, options)
+    excluded = tuple(np.flatnonzero(~wanted).tolist())
+    numbers = columns.numbers | {name: table.numbers((name,))[:, 0] for name in context.conditions}
+    dead_codes, dead = read_dead_codes(numbers, kept)
+    conditions = [numbers.pop(name) for name in context.conditions]
+    columns = columns._replace(numbers=numbers)
+    notices = [
+        *table.source.notices,
+        *idle,
+        *dead,
+        *drop_unfit_rows(table, kept, columns, settings, logged, conditions),
+    ]
     if not kept.any():
         raise BadInputError(f"No row is left to fit on. {notices[-1].detail}")
-    binding = _bind(table, columns, options, kept)
-    stored = _rows_to_keep(table, columns._replace(roles=binding.roles), logged, options)
+    binding = replace(_bind(table, columns, options, kept), context=context, dead_codes=dead_codes)
+    stored = _rows_to_keep(table, columns._replace(roles=binding.roles), logged, context, options)
+    unused = ~kept
 
     grouped = bool(options.subgroup or options.subgroup_size)
     values = side_by_side([columns.numbers[name] for name in binding.numbers])
@@ -192,12 +206,13 @@ def fit_partition(table: Table, options: FitOptions) -> Fitted:
         sample, notices = without_empty_rows(sample.take(units)), notices + incomplete
 
     progress.info("Setting limits from %s rows of %d variables", f"{len(sample.runs):,}", len(columns.monitored))
-    designed = design(
-        sample, list(binding.numbers), [len(category.levels) for category in binding.categories], chart_options
-    )
+    levels = [len(category.levels) for category in binding.categories]
+    designed = design(sample, list(binding.numbers), levels, len(context.conditions), chart_options)
     baseline, charts = designed.phase1.rows.baseline, designed.charts
     # A time that was only found, not named, is kept where the order of rows matters.
-    has_memory = baseline.serial or grouped or any(chart.memory_size for chart in charts)
+    has_memory = (
+        baseline.memory_size or grouped or any(chart.memory_size and not chart.watches_sensors for chart in charts)
+    )
     roles = binding.roles if has_memory else columns.roles
     binding = replace(binding, numbers=tuple(binding.numbers[at] for at in designed.order), roles=roles)
     ids = bound.cells.ids and [bound.cells.ids[unit] for unit in units.tolist()]
@@ -207,7 +222,7 @@ def fit_partition(table: Table, options: FitOptions) -> Fitted:
         rows=len(sample.runs),
         subgroups=len(units) if grouped else None,
         alpha=options.alpha,
-        variables=_describe(columns.monitored, binding, baseline),
+        variables=describe_variables(columns.monitored, binding, designed),
         ignored=columns.ignored,
         roles=roles,
         settings=settings,
@@ -217,9 +232,23 @@ def fit_partition(table: Table, options: FitOptions) -> Fitted:
         diagnoser=None,
         network=None,
         warnings=(*notices, *designed.notices, *fit_notices(designed.phase1, binding.numbers, review, options.alpha)),
+        modes=describe_modes(binding, designed),
+        conditions=context.conditions,
+        running=context.rules,
     )
-    partition = Partition(binding, baseline, charts, options.ram, report, uneven_subgroups=uneven)
-    return Fitted(partition, stored, trace)
+    gaps = zip((*binding.numbers, *binding.inputs[1]), longest_gaps(designed.phase1.rows).tolist(), strict=False)
+    partition = Partition(
+        binding,
+        baseline,
+        charts,
+        options.ram,
+        report,
+        uneven_subgroups=uneven,
+        cusum=designed.cusum,
+        longest_gaps={name: longest for name, longest in gaps if longest},
+    )
+    unused |= ~bound.covers(units[~designed.set_aside], table.height)
+    return Fitted(partition, replace(stored, unused=np.flatnonzero(unused[: len(stored.rows.values)])), trace)
 
 
 def _fit_without(table: Table, options: FitOptions, names: list[str], reason: str, columns: Columns) -> Fitted:

@@ -32,6 +32,7 @@ class Prepared(NamedTuple):
 def _against_baseline(upload: Upload, partition: Partition, recipe: str | None) -> tuple[Floats, set[str], set[str]]:
     """The upload's values, carried along where normal has moved since; which moved; which changed units."""
     baseline, values = partition.baseline, upload.rows.pick(partition.binding.numbers)
+    values = partition.binding.live(values, partition.binding.numbers)
     (mean, sd), (mean_now, sd_now) = upload.normal.pick(partition.binding.numbers), normal_level(partition).values
     moved = np.abs(mean_now - mean) > (_MOVED_SD + _MOVED_ERRORS * np.sqrt(2 / baseline.rows)) * np.fmax(sd, sd_now)
     with np.errstate(all="ignore"):
@@ -47,9 +48,11 @@ def _against_baseline(upload: Upload, partition: Partition, recipe: str | None) 
 
 
 def normal_level(partition: Partition) -> NamedRows:
-    """Each number's mean and sd. One that drifts has neither."""
+    """Each number's mean and sd. It has neither if its normal level depends on the row."""
     level = np.array([partition.baseline.mean, partition.baseline.scale])
     level[:, list(partition.baseline.drifting)] = np.nan
+    if partition.baseline.surface or partition.baseline.run_levels or partition.baseline.prototypes:
+        level[:] = np.nan
     return NamedRows(partition.binding.numbers, level, {})
 
 
@@ -58,6 +61,10 @@ def _sample(upload: Upload, values: Floats, partition: Partition) -> tuple[Sampl
     binding, size, count = partition.binding, partition.baseline.group_size, len(values)
     codes = [category.codes(upload.rows.text(category.name) or [None] * count) for category in binding.categories]
     rows = Sample(values, np.array(codes, np.int64).reshape(-1, count).T.copy(), upload.runs)
+    if context := binding.context:
+        numbers = binding.live(upload.rows.pick(context.numbers), context.numbers)
+        states = [list(upload.rows.text(name) or [None] * count) for name in context.states]
+        rows = rows._replace(context=context.from_numbers(numbers, states))
     sample, _, first_rows = to_units(rows, upload.rows.text(binding.roles.subgroup), size)
     return sample, list(upload.labels) if first_rows is None else [upload.labels[row] for row in first_rows.tolist()]
 

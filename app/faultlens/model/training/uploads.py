@@ -39,14 +39,15 @@ def upload_of(
 ) -> Upload:
     """The rows that have a label. Every usable column but the `unwanted` is kept."""
     binding = partition.binding
-    monitored = dict(zip(binding.numbers, table.numbers(binding.numbers).T, strict=True))
+    numbers, text_columns = binding.inputs
+    monitored = dict(zip(numbers, table.numbers(numbers).T, strict=True))
     order = time_order(cells.times).tolist() if cells.times else range(table.height)
     faulty = [row for row in order if labels[row] is not None]
 
-    taken = {*map(key, partition.variables), *map(key, unwanted)}
+    taken = set(map(key, (*numbers, *text_columns, *unwanted)))
     others = [name for name in table.names if key(name) not in taken and table.names.count(name) == 1]
     wanted = [
-        *(category.name for category in binding.categories),
+        *text_columns,
         *(name for name in others if column_kind(table, name) == "category"),
     ]
     texts = {name: tuple(table.texts(name)) for name in wanted}

@@ -83,8 +83,9 @@ def _joined(parts: Sequence[Part]) -> Part:
     counts, run_counts = [len(table.sample.runs) for table in tables], [len(part.stretches) for part in parts]
     values, levels, runs = (np.concatenate([table.sample[field] for table in tables]) for field in range(3))
     runs += np.repeat(np.cumsum(run_counts) - run_counts, counts)
+    contexts = [table.sample.context for table in tables if table.sample.context is not None]
     bound = BoundRows(
-        Sample(values, levels, runs),
+        Sample(values, levels, runs, None, np.concatenate(contexts) if contexts else None),
         [name for table in tables for name in table.run_names],
         RoleCells._make(
             _end_to_end(columns, counts) for columns in zip(*(table.cells for table in tables), strict=True)

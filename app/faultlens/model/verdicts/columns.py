@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
 from faultlens.arrays import Bools, Floats, Ints, has_gaps, kernel, kernel_step, largest
-from faultlens.baseline.rows import Rows
+from faultlens.baseline.rows import IDLE, MISSING, Rows
 from faultlens.charts.chart import Reading
 from faultlens.charts.contributions import AS_MEASURED, HIGH, LOW, Contributions
 from faultlens.coded import Coded
@@ -20,6 +20,8 @@ from faultlens.model.binding import BoundRows
 Status = Literal["in_control", "not_scored", "out_of_control"]
 STATUSES: tuple[Status, ...] = ("in_control", "not_scored", "out_of_control")  # from best to worst
 IN_CONTROL, NOT_SCORED, OUT_OF_CONTROL = range(3)
+Reason = Literal["missing", "new_conditions", "idle", "unseen_recipe", "incomplete"]
+_REASONS = (None, *get_args(Reason))  # those of a row's context have their codes from baseline.rows
 NAMED_VARIABLES = 3
 MARKS = 8
 
@@ -46,6 +48,8 @@ class Verdicts:
     contributions: Contributions
     diagnoses: Coded[Diagnosis] | None  # of the rows that signal
     bound: BoundRows | None = None
+    context: tuple[str, ...] = ()  # the columns of the conditions and the rules of running
+    context_gaps: Bools | None = None  # (rows, context)
 
     @cached_property
     def status(self) -> Ints:
@@ -54,6 +58,30 @@ class Verdicts:
     @cached_property
     def signalled(self) -> Ints:
         return self.signals.nonzero()[0]
+
+    @cached_property
+    def reasons(self) -> Coded[Reason | None]:
+        """Why each verdict is not scored. A machine that is idle needs neither a recipe nor values."""
+        rows, codes = self.rows, np.full(len(self.signals), MISSING)
+        if self.sizes is not None:
+            codes[(self.sizes < rows.baseline.group_size) & ~self._lacks_values()] = _REASONS.index("incomplete")
+        if rows.reasons is not None:
+            codes = np.where(rows.reasons > 0, rows.reasons, codes)
+        if self.bound and self.bound.unseen_in:
+            codes[codes != IDLE] = _REASONS.index("unseen_recipe")
+        return Coded(_REASONS, codes * ~rows.scorable)
+
+    def _lacks_values(self) -> Bools:
+        """Mark the subgroups of which a row was too empty to use."""
+        assert self.rows.subgroups is not None
+        return np.asarray(self.rows.subgroups.sizes != self.sizes)
+
+    @property
+    def modes(self) -> Coded[str | None] | None:
+        """The mode that each verdict was compared with, if the baseline has modes."""
+        if self.rows.points is None or not (names := self.rows.baseline.modes):
+            return None
+        return Coded((None, *names), (1 + self.rows.points) * self.rows.scorable)
 
     def take(self, places: Ints) -> "Verdicts":
         """Some of the verdicts, in any order."""
@@ -74,6 +102,8 @@ class Verdicts:
             Contributions._make(part[at[explained]] for part in self.contributions),
             self.diagnoses and self.diagnoses.take(diagnosed),
             self.bound.take(places),
+            self.context,
+            None if self.context_gaps is None else self.context_gaps[places],
         )
 
     def diagnosed(self) -> Iterator[tuple[int, Diagnosis]]:
@@ -89,15 +119,19 @@ class Verdicts:
         return self.bound.level_texts[variable - self.rows.baseline.size][row]
 
     def missing(self) -> dict[int, list[str]]:
-        """The absent variables of each row that has any."""
-        if not (self.rows.levels.size or has_gaps(self.rows.values)) or (self.bound and self.bound.unseen_in):
+        """The absent variables and conditions of each row that has any."""
+        may_have_gaps = self.rows.levels.size or self.context or has_gaps(self.rows.values)
+        if not may_have_gaps or (self.bound and self.bound.unseen_in):
             return {}
-        gaps = np.isnan(self.rows.values)
+        gaps, names = np.isnan(self.rows.values), (*self.variables, *self.context)
         if self.rows.levels.size:
             gaps = np.concatenate([gaps, self.rows.levels < 0], axis=1)
+        if self.context_gaps is not None:
+            is_other = [name not in names[:at] for at, name in enumerate(self.context, len(self.variables))]
+            gaps = np.concatenate([gaps, self.context_gaps & is_other], axis=1)
         rows, columns = gaps.nonzero()
         cells = zip(rows.tolist(), columns.tolist(), strict=True)
-        return {row: [self.variables[at] for _, at in absent] for row, absent in groupby(cells, itemgetter(0))}
+        return {row: [names[at] for _, at in absent] for row, absent in groupby(cells, itemgetter(0))}
 
 
 def in_blocks(parts: Sequence[Verdicts], rows: int) -> Iterator[list[Verdicts]]:

@@ -19,6 +19,7 @@ from faultlens.tables.write import Cells, CellType, Flat
 
 # The other columns are numbers.
 _TYPES: dict[str, CellType] = {"time": "time", "known": "flag", "status": "code", "label": "code"}
+_TYPES |= {"reason": "code", "mode": "code"}
 _TYPES |= dict.fromkeys(("id", "subgroup", "recipe", "missing", "summary"), "text")
 _DIAGNOSIS_FIELDS = ("known", "label", "probability")
 
@@ -30,7 +31,9 @@ def _column_names(reports: Sequence[Report], summary: bool) -> list[str]:
     names += ["recipe"] * any(report.recipes for report in reports)
     names += [chart + end for report in reports for chart in report.charts for end in ("", "_limit")]
     names += [f"d_{variable.name}" for report in reports for variable in report.variables]
-    return list(dict.fromkeys([*names, *_DIAGNOSIS_FIELDS, "missing", *["summary"] * summary]))
+    names += [*_DIAGNOSIS_FIELDS, "missing", "reason"]
+    names += ["mode"] * any(part.modes for report in reports for part in report.recipes or [report])
+    return list(dict.fromkeys(names + ["summary"] * summary))
 
 
 def _laid_out(names: Sequence[str], types: Mapping[str, CellType], columns: Mapping[str, Any], height: int) -> Flat:
@@ -76,6 +79,10 @@ def to_flat(verdicts: Verdicts, report: Report, summary: bool) -> Flat:
     if missing:
         texts = ["; ".join(names) for names in missing.values()]
         columns["missing"] = scattered(list(missing), texts, np.arange(len(missing)))
+    if not verdicts.rows.scorable.all():
+        columns["reason"] = verdicts.reasons
+    if modes := verdicts.modes:
+        columns["mode"] = modes
     if summary:
         columns["summary"] = summaries(verdicts, verdicts.ranking(0), missing)
     return _laid_out(_column_names([report], summary), _TYPES, columns, height)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from faultlens.charts.contributions import RARE_LEVEL
 from faultlens.coded import Coded
 from faultlens.diagnosis.answers import Diagnosis
-from faultlens.model.verdicts.columns import NOT_SCORED, STATUSES, Ranking, Status, Verdicts, in_blocks
+from faultlens.model.verdicts.columns import NOT_SCORED, STATUSES, Ranking, Reason, Status, Verdicts, in_blocks
 from faultlens.model.verdicts.summary import summaries
 
 _BLOCK_ROWS = 2500  # their objects and their text stay in the processor's cache
@@ -61,6 +61,8 @@ class Verdict(Struct, gc=False):
     subgroup: str | None
     size: Annotated[int, Meta(description="How many rows the verdict covers.")]
     recipe: Annotated[str | None, Meta(description="The value of the model's `by` column.")]
+    reason: Annotated[Reason | None, Meta(description="Why it is `not_scored`; otherwise null.")]
+    mode: Annotated[str | None, Meta(description="The mode that it was compared with; null if the model has one.")]
 
 
 class Scored(Struct, gc=False):
@@ -135,6 +137,8 @@ def to_verdicts(verdicts: Verdicts, top: int, encoded: bool = False) -> list[Ver
             bound.cells.subgroups or nothing,
             repeat(1) if verdicts.sizes is None else verdicts.sizes.tolist(),
             bound.cells.recipes or nothing,
+            verdicts.reasons.cells() if NOT_SCORED in status else nothing,
+            modes.cells() if (modes := verdicts.modes) else nothing,
         )
     )
     if diagnoses := verdicts.diagnoses:

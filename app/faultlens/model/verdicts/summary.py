@@ -12,7 +12,9 @@ from faultlens.errors import quote
 from faultlens.model.verdicts.columns import MARKS, NAMED_VARIABLES, Ranking, Verdicts
 
 _IN_CONTROL = "In control."
+ABSENT = MARKS  # a mark that only an alarm gives
 _VERBS = {
+    ABSENT: ("has no reading", "have no readings"),
     HIGH: ("is high", "are high"),
     LOW: ("is low", "are low"),
     WIDER: ("varies more than usual", "vary more than usual"),
@@ -67,6 +69,11 @@ def _some(names: list[str]) -> str:
 
 
 def _why_not_scored(verdicts: Verdicts, row: int, missing: list[str]) -> str:
+    reasons = verdicts.reasons
+    if (reason := reasons.values[reasons.codes[row]]) == "idle":
+        return "Not scored: the machine is not running."
+    if reason == "new_conditions":
+        return "Not scored: the conditions are far outside those of Phase I."
     if (bound := verdicts.bound) and bound.unseen_in and bound.cells.recipes:
         recipe = bound.cells.recipes[row]
         cause = "is empty" if recipe is None else f"is {quote(recipe)}, which has no baseline"
@@ -75,6 +82,8 @@ def _why_not_scored(verdicts: Verdicts, row: int, missing: list[str]) -> str:
         assert verdicts.rows.subgroups is not None
         usable, usual = verdicts.rows.subgroups.sizes[row], verdicts.rows.baseline.group_size
         return f"Not scored: the subgroup is incomplete, with {usable} of {usual} rows."
+    if absent := [name for name in missing if name in verdicts.context]:
+        return f"Not scored: the model needs {_some(absent)}."
     if missing:
         return f"Not scored: too many values are missing ({_some(missing)})."
     return "Not scored: every variable drifts, and is judged against the row before. Send consecutive rows."

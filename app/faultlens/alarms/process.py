@@ -1,0 +1,128 @@
+"""A stream's alarms about the process. Each stands for one change."""
+
+from faultlens.alarms.alarm import add_signal
+from faultlens.alarms.episodes import Episode
+from faultlens.alarms.onset import VERDICTS_BEFORE, date_signal, is_checkpoint
+from faultlens.alarms.pattern import BLOCK, Break, Pattern
+from faultlens.alarms.signs import DEPENDENT, DRAIN, Sign, threshold
+from faultlens.charts.chart import FALSE_ALARM_RATE, LARGEST_D
+from faultlens.model.onset import Onset
+from faultlens.storage import ModelCache
+from faultlens.streams.ledger import Ledger
+from faultlens.streams.records import Observation
+
+
+def _flagged(signal: Observation) -> list[str]:
+    return [entry.variable for entry in signal.contributions if entry.flagged]
+
+
+def _outburst(episode: Episode, signal: Observation) -> Break | None:
+    """A small shift has too few signals for a pattern. A variable that is suddenly far out is then a new fault."""
+    alarm, (lead, *_) = episode.alarm, signal.contributions
+    flags, span = episode.tally.flags.get(lead.variable), alarm.last_sequence - alarm.first_sequence
+    if not episode.tally.by_sums or span < 2 * max(alarm.signals, BLOCK) or lead.d < LARGEST_D or lead.kind != "mean":
+        return None
+    shifts = {lead.variable: lead.d**0.5 * (1 if lead.direction == "high" else -1)}
+    return None if flags and flags.count >= BLOCK else Break(signal.sequence, alarm.last_sequence, shifts)
+
+
+class ProcessAlarms:
+    def __init__(self, ledger: Ledger, cache: ModelCache) -> None:
+        self._ledger, self._cache, self._progress = ledger, cache, ledger.progress
+        self._threshold = threshold(ledger.stream.false_alarm_rate or FALSE_ALARM_RATE)
+        self._ongoing = Episode.load(ledger, self._progress.alarm) if self._progress.alarm else None
+        self._to_date: int | None = None  # the verdict at which the onset is due again
+
+    def observe(self, verdict: Observation, sign: Sign) -> None:
+        """Call before the verdict is stored."""
+        if self._ongoing and self._ongoing.is_over(verdict):
+            self.save(ended=True)
+        if verdict.status == "not_scored":
+            return
+        if sign.frozen:  # the sensor's own alarm explains how far out the row is, and other variables may not stand out
+            others = set(_flagged(verdict)) - sign.frozen.keys()
+            sign = sign._replace(weight=min(sign.weight, DEPENDENT) if others else 0, shifted_from=-1)
+        episode = self._ongoing or self._open_if_due(verdict, sign)
+        if episode is None:
+            return
+        if not (sign.weight or sign.shifted_from >= 0):
+            # Older rows say nothing of whether a present fault has ended.
+            if verdict.late <= episode.tally.by_late and episode.stays_quiet(verdict) and not sign.in_sight:
+                self.save(ended=True)
+            return
+        if found := self._break_in(episode, verdict, sign):
+            episode = self._split(episode, verdict, found)
+        if is_checkpoint(episode.alarm, episode.tally, verdict):
+            self._to_date = verdict.sequence
+        episode.extend(verdict)
+
+    def _open_if_due(self, verdict: Observation, sign: Sign) -> Episode | None:
+        progress, alone = self._progress, sign.weight >= self._threshold
+        if sign.weight and not progress.evidence:
+            progress.evidence_from = verdict.sequence
+        progress.evidence = max(progress.evidence + (sign.weight or -DRAIN), 0)
+        by_sums = progress.evidence < self._threshold
+        if by_sums and sign.shifted_from < 0:
+            return None
+        # A chance signal shortly before a row that is far out is no part of its fault.
+        first = sign.shifted_from if by_sums else progress.evidence_from
+        first = max(first, progress.settled, verdict.sequence - VERDICTS_BEFORE)
+        earlier = self._signals(first, verdict)
+        while alone and earlier and earlier[0].sequence + len(earlier) < verdict.sequence:
+            del earlier[0]
+        episode = self._open(verdict, verdict.sequence - len(earlier) if alone and not by_sums else first, earlier)
+        episode.tally.by_late = verdict.late
+        episode.tally.origin, episode.tally.by_sums = (verdict.run, verdict.recipe), by_sums
+        return episode
+
+    def _signals(self, first: int, verdict: Observation) -> list[Observation]:
+        """The signals from the `first` verdict up to this one."""
+        stored = self._ledger.between(first, verdict.sequence) if first < verdict.sequence else []
+        return [signal for signal in stored if signal.status == "out_of_control"]
+
+    def _open(self, verdict: Observation, first: int, earlier: list[Observation]) -> Episode:
+        self._ongoing = episode = Episode.open(self._ledger, "process", verdict, first)
+        self._progress.alarm, self._progress.evidence = episode.alarm.id, 0
+        for signal in earlier:
+            add_signal(episode.alarm, episode.tally, signal)
+        return episode
+
+    def _break_in(self, episode: Episode, verdict: Observation, sign: Sign) -> Break | None:
+        tally = episode.tally
+        if sign.point is None or verdict.late:
+            return None
+        if found := _outburst(episode, verdict):
+            tally.pattern = None
+            return found
+        if tally.pattern is None or tally.pattern.scored_by != (verdict.version, verdict.recipe):
+            tally.pattern = Pattern((verdict.version, verdict.recipe))
+        found = tally.pattern.add(sign.partition, verdict.sequence, *sign.point)
+        # A trained fault may spread from one variable to the next, and is still that fault.
+        label = verdict.diagnosis and verdict.diagnosis.label
+        return None if found and label and label == tally.leading_label() else found
+
+    def _split(self, ended: Episode, verdict: Observation, found: Break) -> Episode:
+        """End an alarm where a different fault began, and open one for that."""
+        stored = self._ledger.by_sequence([found.before, found.sequence])
+        before, first = (stored.get(sequence, verdict) for sequence in (found.before, found.sequence))
+        earlier = self._signals(found.sequence, verdict)
+        ended.alarm.signals -= sum(signal.alarm == ended.alarm.id for signal in earlier)
+        ended.alarm.last_sequence, ended.alarm.last_signal_at = found.before, max(before.moment, ended.alarm.opened_at)
+        ended.tally.quiet_since, pattern = first.moment, ended.tally.pattern
+        self.save(ended=True)
+        episode, span = (
+            self._open(verdict, found.sequence, earlier),
+            [max(found.before + 1, found.sequence - BLOCK), found.sequence],
+        )
+        episode.tally.shifts, episode.tally.pattern = found.shifts, pattern
+        episode.alarm.onset = Onset(found.sequence, span, first.moment, first.id, "mean", list(found.shifts))
+        return episode
+
+    def save(self, ended: bool = False) -> None:
+        if (episode := self._ongoing) is None:
+            return
+        if self._to_date is not None:
+            episode.alarm.onset, shifts = date_signal(self._ledger, self._cache, episode.alarm, self._to_date)
+            episode.tally.shifts = shifts if episode.tally.by_sums else {}
+        episode.save(ended)
+        self._ongoing, self._to_date = None if ended else episode, None
