@@ -238,3 +238,20 @@ def test_the_files_forbid_inline_script_and_are_never_stale(client):
     assert script.headers["cache-control"] == "no-cache"
     assert client.get(script.url, headers={"If-None-Match": script.headers["etag"]}).status_code == 304
     assert client.get("/static/console/__init__.py").status_code == 404
+
+
+def test_alarms_without_a_signal_have_their_pages(browser, plant):
+    send(plant.client, "models/line-3/fit", rows(500))
+    plant.client.put("/v1/streams/line-3", json={"model": "line-3"}).raise_for_status()
+    calm = rows(90, seed=4).select((pl.all() - 50) / 5 + 50)
+    send(plant.client, "streams/line-3/observations", calm.with_columns(pl.col("width") + 1.3, mass=None))
+    alarms = plant.client.get("/v1/alarms?stream=line-3").json()["items"]
+    assert sorted((alarm["kind"], alarm["peak"]) for alarm in alarms) == [("process", None), ("sensor", None)]
+    with watched(browser, plant) as page:
+        sign_in(page, "")
+        follow(page, "line-3")
+        expect(region(page, "Alarms")).to_contain_text("Mass has no reading.")
+        for alarm in alarms:
+            page.goto(f"/#/alarms/{alarm['id']}")
+            expect(page.locator("p.summary")).to_have_text(alarm["summary"])
+            expect(page.locator("main")).to_contain_text("no single verdict signalled")

@@ -23,6 +23,9 @@ const USUAL_SPAN = 500;
 const MOST_ALARMS = 10;
 const whole = (text) => (/^\d+$/.test(text) ? Number(text) : null);
 
+/** An alarm for a small shift or a missing sensor may have no signal, and so no peak. */
+const keyVerdict = ({ peak, opened_sequence: opened }) => peak?.sequence ?? opened;
+
 /** The verdicts that show an alarm with what led up to it, among `total`. */
 export function aroundAlarm({ onset, first_sequence: first, last_sequence: last }, total) {
   const from = Math.min(onset?.interval[0] ?? first, first);
@@ -66,8 +69,8 @@ export async function streamPage({ signal, query }, name) {
   /** The picked verdict; or else the peak of an alarm that waits, or the latest. */
   function shownPoint() {
     if (picked != null) return [picked, null];
-    const waiting = episodes.find(({ state, peak }) => state !== "resolved" && peak.sequence >= series.start && peak.sequence < series.end);
-    return waiting ? [waiting.peak?.sequence ?? waiting.opened_sequence, `${waiting.peak ? "Peak" : "Opening"} of alarm ${waiting.id}`] : [stream.verdicts - 1, "Latest"];
+    const waiting = episodes.find((alarm) => alarm.state !== "resolved" && keyVerdict(alarm) >= series.start && keyVerdict(alarm) < series.end);
+    return waiting ? [keyVerdict(waiting), `${waiting.peak ? "Peak" : "Opening"} of alarm ${waiting.id}`] : [stream.verdicts - 1, "Latest"];
   }
 
   async function draw() {
@@ -130,7 +133,7 @@ export async function streamPage({ signal, query }, name) {
     refresh,
     none: () => empty("No alarms"),
     onShow(alarm) {
-      change(() => ([fixed, picked] = [aroundAlarm(alarm, stream.verdicts), alarm.peak?.sequence ?? alarm.opened_sequence]));
+      change(() => ([fixed, picked] = [aroundAlarm(alarm, stream.verdicts), keyVerdict(alarm)]));
       live.scrollIntoView();
     },
   });
