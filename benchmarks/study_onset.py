@@ -2,7 +2,6 @@
 
 import numpy as np
 import ruptures
-from msgspec.structs import replace
 
 from faultlens.model.onset import phase_one_rows
 from faultlens.onset.network import best_network, binomial_start, fit_networks
@@ -43,7 +42,7 @@ def trials(shape, theta):
             series = rows[: 12 * (end + 1)]
             groups, onset = (
                 scored(default, series).rows.subgroups,
-                dated(replace(default, model=published.model), series),
+                dated(default.with_partitions(published.partitions), series),
             )
             (network, log_odds, posterior), (plain, plain_odds, _) = (best_network(own, groups) for own in networks)
             starts = {

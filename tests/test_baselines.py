@@ -256,3 +256,12 @@ def test_new_machines_of_a_fleet_are_in_control_and_a_faulty_one_is_not(coeffici
     assert model.report.modes == ()
     assert signal_rate(model, fleet(30)) < 0.05
     assert signal_rate(model, fleet(3, 60)) == 1
+
+
+def test_a_large_group_that_overlaps_the_rest_is_not_thrown_away():
+    random = np.random.default_rng(13)
+
+    def rows(count):
+        return frame(correlated(random, count, 5, 0) + 2 * (random.random((count, 1)) < 0.25))
+
+    assert signal_rate(fitted(rows(1000)), rows(5000)) < 0.01

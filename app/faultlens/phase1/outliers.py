@@ -29,6 +29,7 @@ from faultlens.baseline.rows import Rows, Sample, group_sums
 from faultlens.charts.chart import ChartOptions, PhaseOne
 from faultlens.errors import BadInputError, Notice
 from faultlens.phase1 import assumptions
+from faultlens.phase1.predictors import SMALLEST_MODE
 
 # The search for the tightest ellipsoid.
 ROWS_PER_VARIABLE = 5  # each start is half of the rows, and must still support a covariance
@@ -297,11 +298,14 @@ def outliers_to_set_aside(
             return nothing, [Notice("heavy_tails", detail)]
         return found.outliers, [Notice("outliers_set_aside", f"{share} were outliers and were left out.")]
 
+    # A large group is good running, even if it overlaps the rest too much to have a normal of its own.
+    is_mode = found.together and found.outliers.mean() >= SMALLEST_MODE and rows.subgroups is None
     # In a short Phase I, mild outliers that the review lists anyway are the user's to exclude.
     blinding = found.by_distance and (found.masked or found.inflation > _BLINDING)
     if (
         options.is_automatic
         and found.stand_apart
+        and not is_mode
         and (blinding or len(sample.runs) >= _FEW_ROWS or assumptions.non_normality(rows))
     ):
         others = rest()
