@@ -28,7 +28,8 @@ def _far_ends(column: Floats) -> list[float]:
         for low in range(dropped + 1):
             live, ends = slice(low, len(values) - dropped + low), [*range(low), *range(low - dropped, 0)]
             least, most = values[live][[0, -1]]
-            far = _FAR * np.sqrt(np.cov(values[live], fweights=counts[live]))
+            sd = np.sqrt(np.cov(values[live], fweights=counts[live]))
+            far = _FAR * max(sd, np.diff(values[live]).min())  # the next tick of a coarse gauge is not far
             if not all(max(least - values[at], values[at] - most) > far for at in ends):
                 continue
             # A state, a set point or a count may well have a far value. So may a valve that opens fully, or stops at 0.
