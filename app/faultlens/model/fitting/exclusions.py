@@ -70,11 +70,10 @@ def read_dead_codes(numbers: dict[str, Floats], kept: Bools) -> tuple[dict[str, 
     rows = rows[:: 1 + len(rows) // dead_sensors.MOST_ROWS]
     listed = dead_sensors.dead_sensor_codes(side_by_side([values[rows] for values in numbers.values()]))
     found = {name: codes for name, codes in zip(numbers, listed, strict=True) if codes}
+    senders = [name for name, codes in found.items() if np.isin(numbers[name], codes).any()]
     for name, codes in found.items():
         numbers[name] = dead_sensors.without_codes(numbers[name][:, None], [codes])[:, 0]
-    sent = "; ".join(
-        f"{quote(name)} sends {' or '.join(map('{:.10g}'.format, codes))}" for name, codes in found.items()
-    )
+    sent = "; ".join(f"{quote(name)} sends {' or '.join(map('{:.10g}'.format, found[name]))}" for name in senders)
     detail = f"These values repeat far from all others, and are read as a dead sensor's, so as missing: {sent}."
     return found, [Notice("dead_sensor_codes", detail)] * bool(found)
 
