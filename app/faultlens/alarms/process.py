@@ -47,7 +47,8 @@ class ProcessAlarms:
             return
         if not (sign.weight or sign.shifted_from >= 0):
             # Older rows say nothing of whether a present fault has ended.
-            if verdict.late <= episode.tally.by_late and episode.stays_quiet(verdict) and not sign.in_sight:
+            counts = episode.tally.by_late or not verdict.late
+            if counts and episode.stays_quiet(verdict) and not sign.in_sight:
                 self.save(ended=True)
             return
         if found := self._break_in(episode, verdict, sign):
@@ -110,10 +111,8 @@ class ProcessAlarms:
         ended.alarm.last_sequence, ended.alarm.last_signal_at = found.before, max(before.moment, ended.alarm.opened_at)
         ended.tally.quiet_since, pattern = first.moment, ended.tally.pattern
         self.save(ended=True)
-        episode, span = (
-            self._open(verdict, found.sequence, earlier),
-            [max(found.before + 1, found.sequence - BLOCK), found.sequence],
-        )
+        episode = self._open(verdict, found.sequence, earlier)
+        span = [max(found.before + 1, found.sequence - BLOCK), found.sequence]
         episode.tally.shifts, episode.tally.pattern = found.shifts, pattern
         episode.alarm.onset = Onset(found.sequence, span, first.moment, first.id, "mean", list(found.shifts))
         return episode

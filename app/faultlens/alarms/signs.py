@@ -57,10 +57,9 @@ def _weights(partition: Partition, verdicts: Verdicts, rate: float) -> Floats:
 def _frozen(partition: Partition, verdicts: Verdicts) -> list[Mapping[str, int]]:
     frozen = [_NONE_FAILING] * len(verdicts.signals)
     for chart in partition.charts:
-        if chart.watches_sensors and len(
-            rows := (verdicts.charts[chart.name].signals() & verdicts.signals).nonzero()[0]
-        ):
-            for row, spells in zip(rows.tolist(), chart.spells(verdicts.charts[chart.name])[rows], strict=True):
+        reading = verdicts.charts[chart.name]
+        if chart.watches_sensors and (failing := reading.signals() & verdicts.signals).any():
+            for row, spells in zip(failing.nonzero()[0].tolist(), chart.spells(reading)[failing], strict=True):
                 frozen[row] = {partition.variables[at]: int(spells[at]) for at in spells.nonzero()[0].tolist()}
     return frozen
 

@@ -168,13 +168,6 @@ class Binding(Struct, frozen=True, dict=True):
         """The values of the named columns, with dead sensors' codes as NaN."""
         return without_codes(values, [self.dead_codes.get(name, ()) for name in names]) if self.dead_codes else values
 
-    def read_context(self, table: Table) -> Floats | None:
-        if not (context := self.context):
-            return None
-        columns = [table.numbers((name,)) for name in context.numbers]
-        numbers = self.live(np.concatenate([np.empty((table.height, 0)), *columns], axis=1), context.numbers)
-        return context.from_numbers(numbers, [table.texts(name) for name in context.states])
-
     def read(self, table: Table, cells: RoleCells, order: Ints | None, values: Floats | None = None) -> BoundRows:
         """Read the rows that `order` lists, or all as they stand. `values` stands in for the table's numbers."""
         if self.categories or self.context:  # so that one error names every absent column
@@ -185,7 +178,8 @@ class Binding(Struct, frozen=True, dict=True):
         for column, category in enumerate(self.categories):
             levels[:, column] = category.codes(texts[column])
         run_names, runs = number_runs(cells.runs, table.height)
-        bound = BoundRows(Sample(values, levels, runs, None, self.read_context(table)), run_names, cells, texts)
+        context = self.context.read(table, self.dead_codes) if self.context else None
+        bound = BoundRows(Sample(values, levels, runs, None, context), run_names, cells, texts)
         if order is not None:
             bound = bound.take(order)
             bound.sample = bound.sample.take(order)

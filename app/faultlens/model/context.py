@@ -3,6 +3,7 @@
 import operator
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Literal, Self, cast
@@ -13,6 +14,7 @@ from msgspec import Struct
 from faultlens.arrays import Floats, require
 from faultlens.errors import BadInputError, TooLargeError, quote
 from faultlens.model.categories import level_key
+from faultlens.phase1.dead_sensors import without_codes
 from faultlens.tables.table import Table
 
 MAX_CONDITIONS = 20
@@ -83,6 +85,12 @@ class Context(Struct, frozen=True, dict=True):
         """The option `running` again."""
         states = (f"{name}={value}" for name, values in self.states.items() for value in values)
         return (*(f"{name}{sign}{value:.15g}" for name, sign, value in self.bounds), *states)
+
+    def read(self, table: Table, dead_codes: Mapping[str, tuple[float, ...]]) -> Floats:
+        """Return a table's context, as `from_numbers` lays it out."""
+        columns = [np.empty((table.height, 0)), *(table.numbers((name,)) for name in self.numbers)]
+        numbers = without_codes(np.concatenate(columns, axis=1), [dead_codes.get(name, ()) for name in self.numbers])
+        return self.from_numbers(numbers, [table.texts(name) for name in self.states])
 
     def from_numbers(self, numbers: Floats, states: list[list[str | None]]) -> Floats:
         """Return the conditions, then 1 or 0 for each rule, from the cells of `self.numbers` and of `self.states`."""

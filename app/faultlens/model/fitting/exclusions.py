@@ -1,7 +1,6 @@
 """Which Phase-I rows and subgroups a fit keeps."""
 
 import numpy as np
-from msgspec.structs import replace
 
 from faultlens.arrays import Bools, Floats, Ints, side_by_side
 from faultlens.baseline.rows import Sample, group_sums
@@ -12,7 +11,7 @@ from faultlens.model.context import Context
 from faultlens.model.fitting.columns import Columns
 from faultlens.model.machine_settings import departures
 from faultlens.model.options import FitOptions
-from faultlens.model.report import Roles, Setting
+from faultlens.model.report import Setting
 from faultlens.phase1 import dead_sensors
 from faultlens.tables.table import Table
 
@@ -54,10 +53,7 @@ def check_one_period(table: Table, kept: Bools) -> None:
 def drop_idle_rows(table: Table, kept: Bools, context: Context) -> list[Notice]:
     if not context.rules:
         return []
-    states = Binding((), (), Roles(None, None, None, None, None), None, replace(context, conditions=())).read_context(
-        table
-    )
-    assert states is not None
+    states = context.read(table, {})[:, len(context.conditions) :]
     notices = _leave_out(kept, (states != 1).any(axis=1), table, "idle_rows", "the machine was not running")
     if not kept.any():
         raise BadInputError(f"No row meets running={' and '.join(context.rules)}. Check the rule against the rows.")
