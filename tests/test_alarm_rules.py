@@ -153,3 +153,9 @@ def test_one_machine_of_several_that_loses_a_sensor_raises_an_alarm(line):
     machine = pl.int_range(120) % 4
     line.write(calm(120).with_columns(machine=machine, a=pl.when(machine > 0).then("a")), run="machine")
     assert [(alarm["kind"], alarm["summary"]) for alarm in line.alarms()] == [("sensor", "a has no reading.")]
+
+
+def test_a_signal_of_an_alarm_that_has_ended_counts_for_no_other(storage, plant):
+    line = Line(storage, plant, false_alarm_rate=1.0)
+    line.write(stamped(pl.concat([one(a=4.5), noise(80, 1, 0.05, a=0.7)])))
+    assert [(alarm["first_sequence"], alarm["signals"]) for alarm in line.alarms()] == [(0, 1), (1, 0)]

@@ -69,6 +69,9 @@ class ProcessAlarms:
         first = sign.shifted_from if by_sums else progress.evidence_from
         first = max(first, progress.settled, verdict.sequence - VERDICTS_BEFORE)
         earlier = self._signals(first, verdict)
+        # The sums may reach back into a brief alarm that has ended, and its signals count only there.
+        first = max([first, *(signal.sequence + 1 for signal in earlier if signal.alarm)])
+        earlier = [signal for signal in earlier if signal.sequence >= first]
         while alone and earlier and earlier[0].sequence + len(earlier) < verdict.sequence:
             del earlier[0]
         episode = self._open(verdict, verdict.sequence - len(earlier) if alone and not by_sums else first, earlier)
